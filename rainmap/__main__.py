@@ -1,0 +1,3 @@
+from rainmap.cli.app import main
+
+main()

@@ -1,0 +1,71 @@
+"""The `rainmap` program: registers the commands and turns errors into messages."""
+
+import functools
+import logging
+import shlex
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, Any
+
+import typer
+
+from rainmap import COMMANDS, __version__
+from rainmap.cli.terminal import NoteHandler, note, progress_bar
+from rainmap.core import progress, provenance
+from rainmap.core.errors import RainmapError, UsageError
+
+# Plain help, because Rich's doubles the time that `--help` takes.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"rainmap {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn cheap microphones into a rain-gauge network. New here? Run: rainmap demo"""
+
+
+def _with_messages(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        logger, handler = logging.getLogger("rainmap"), NoteHandler()
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+        try:
+            command(**options)
+        except BrokenPipeError:
+            raise  # Typer ends quietly when the reader of a pipe has left.
+        except (RainmapError, OSError) as error:
+            note(f"Error: {error}")
+            raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
+        finally:
+            logger.removeHandler(handler)
+
+    return run
+
+
+for _name in COMMANDS:
+    if find_spec(f"rainmap.cli.{_name}"):
+        app.command(_name)(_with_messages(getattr(import_module(f"rainmap.cli.{_name}"), _name)))
+
+
+def main() -> None:
+    provenance.command_line.set(shlex.join(["rainmap", *sys.argv[1:]]))
+    progress.display.set(progress_bar)
+    app(prog_name="rainmap")

@@ -1,0 +1,36 @@
+"""How notes, progress bars and tables reach the terminal. Users' text is never read as markup."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rainmap.core.progress import Advance
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+class NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+@contextmanager
+def progress_bar(description: str, total: float) -> Iterator[Advance]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), redirect_stdout=False) as bars:
+        task = bars.add_task(description, total=total)
+        yield lambda amount: bars.advance(task, amount)
+
+
+def format_table(table: "pd.DataFrame") -> str:
+    """Aligned plain text that is never cut to the terminal's width. Unknown values show as a dash."""
+    return table.to_string(index=False, na_rep="-", float_format="{:.4g}".format)

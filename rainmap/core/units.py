@@ -1,0 +1,52 @@
+"""Lengths and durations as users type them."""
+
+import re
+
+from rainmap.core.errors import UsageError
+
+DAY_S = 86_400
+HOUR_S = 3_600
+
+_METRES = {"m": 1.0, "metre": 1.0, "meter": 1.0, "km": 1000.0}
+_SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_SECONDS |= {"h": HOUR_S, "hr": HOUR_S, "hour": HOUR_S, "d": DAY_S, "day": DAY_S}
+
+
+def _quantity(text: str, units: dict[str, float] | dict[str, int]) -> float | None:
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]+?)s?\s*", text.lower())
+    if not match or match[2] not in units or text.lower().rstrip().endswith("ms"):
+        return None
+    return float(match[1]) * units[match[2]] or None
+
+
+def parse_length_m(value: str | float, *, option: str) -> float:
+    """Metres in ``100m`` or ``1.5 km``. A bare number is metres."""
+    text = str(value)
+    metres = _quantity(text, _METRES) or _quantity(text + "m", _METRES)
+    if metres is None:
+        raise UsageError(f"{option} {text!r} is not a length above zero. Write it like 100m or 1km.")
+    return metres
+
+
+def parse_duration_s(value: str, *, option: str) -> float:
+    """Seconds in ``10s``, ``5min``, ``2h`` or ``1d``."""
+    seconds = _quantity(str(value), _SECONDS)
+    if seconds is None:
+        raise UsageError(f"{option} {value!r} is not a duration above zero. Write it like 10s, 5min or 2h.")
+    return seconds
+
+
+def parse_interval_s(value: str, *, option: str = "--interval") -> int:
+    """A duration that divides a day, so that its steps line up with the UTC clock."""
+    seconds = parse_duration_s(value, option=option)
+    if seconds % 1 or DAY_S % seconds:
+        raise UsageError(f"{option} {value!r} does not divide a day evenly. Use one like 1min, 5min or 1h.")
+    return int(seconds)
+
+
+def format_duration(seconds: float) -> str:
+    """The shortest spelling that `parse_duration_s` reads back."""
+    for unit, size in (("d", DAY_S), ("h", HOUR_S), ("min", 60)):
+        if seconds >= size and seconds % size == 0:
+            return f"{seconds / size:g}{unit}"
+    return f"{seconds:g}s"

@@ -1,0 +1,1 @@
+"""Synthetic storms, sound and gauges with a known truth."""

@@ -1,0 +1,1 @@
+"""Projections, grids, variograms and kriging."""
