@@ -32,7 +32,7 @@ def parse_instant_s(value: str | datetime, *, option: str) -> float:
         moment = datetime.fromisoformat(str(value).strip())
     except ValueError:
         raise UsageError(
-            f"{option} {value!r} is not a time. Write it like 2024-06-01T12:00 (UTC) or 2024-06-01T14:00+02:00."
+            f"{option} {value!r} is not a time. Write 2024-06-01T12:00 (UTC) or 2024-06-01T14:00+02:00."
         ) from None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
