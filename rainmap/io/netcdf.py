@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from rainmap.core.errors import RainmapError
-from rainmap.core.files import PathLike, written_whole
+from rainmap.core.files import PathLike
 from rainmap.core.flags import Flag
 from rainmap.core.time import to_datetime
 from rainmap.core.units import DAY_S
@@ -46,6 +46,7 @@ ATTRIBUTES: dict[str, dict[str, Any]] = {
     "flag": {"standard_name": "status_flag", "long_name": "why the value is what it is"},
     "gauge_rainfall": {"long_name": "rainfall in the interval at the site's gauge", **_DEPTH},
     "gauge_rainfall_se": {"long_name": "standard error of the gauge's rainfall", "units": "mm"},
+    "station_count": {"long_name": "number of stations that the step was mapped from", "units": "1"},
     "clock_offset": {"long_name": "time added to the recorder's clock", "units": "s"},
     "calibration": {"long_name": "what the station was calibrated on: gauge, neighbours or none"},
     "instrument": {"long_name": "what measures at the station: microphone, gauge or both"},
@@ -75,18 +76,21 @@ def edges_of(dataset: xr.Dataset) -> np.ndarray:
 
 
 @contextmanager
-def created(path: PathLike, edges_s: np.ndarray, attrs: Mapping[str, Any]) -> Iterator[netCDF4.Dataset]:
-    """A new CF file that holds its time axis, and appears at `path` only if the block succeeds."""
-    with written_whole(path) as draft:
-        try:
-            with netCDF4.Dataset(draft, "w", format="NETCDF4_CLASSIC") as file:
-                file.setncatts({"Conventions": "CF-1.8", **attrs})
-                _add_time(file, np.asarray(edges_s, dtype=float))
-                yield file
-        except RuntimeError as error:
-            if not str(error).startswith("NetCDF"):
-                raise
-            raise OSError(str(error)) from error  # How the library reports a full disk.
+def created(path: Path, edges_s: np.ndarray, attrs: Mapping[str, Any]) -> Iterator[netCDF4.Dataset]:
+    """A new CF file that holds its time axis."""
+    with library_errors(), netCDF4.Dataset(path, "w", format="NETCDF4_CLASSIC") as file:
+        file.setncatts({"Conventions": "CF-1.8", **attrs})
+        _add_time(file, np.asarray(edges_s, dtype=float))
+        yield file
+
+
+@contextmanager
+def library_errors() -> Iterator[None]:
+    """NetCDF and HDF5 report a full disk as a RuntimeError. Make it the OSError that it is."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
 
 
 def _add_time(file: netCDF4.Dataset, edges_s: np.ndarray) -> None:
@@ -120,6 +124,7 @@ def add_field(
         chunksizes=chunks,
         compression="zlib",
         complevel=1,
+        shuffle=True,
         fill_value=None if name == "flag" else FILL,
     )
     variable.setncatts(attrs)

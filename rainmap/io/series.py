@@ -1,6 +1,8 @@
 """The station series: its layout in memory, and its NetCDF, CSV and Parquet files."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,10 @@ import numpy as np
 import xarray as xr
 
 from rainmap.core.errors import UsageError
-from rainmap.core.files import PathLike
+from rainmap.core.files import PathLike, written_whole
 from rainmap.core.flags import Flag
 from rainmap.io import netcdf
+from rainmap.io.series_input import series_parts
 
 _BLOCK_VALUES = 2**21
 # One station's year is a few dozen chunks, and so is a day of a large network.
@@ -49,7 +52,12 @@ def build_series(
             "lon": ("station", np.asarray(lon, dtype=float), known["lon"]),
             "lat": ("station", np.asarray(lat, dtype=float), known["lat"]),
         },
-        attrs={"Conventions": "CF-1.8", "featureType": "timeSeries", "title": "Rainfall at stations", **attrs},
+        attrs={
+            "Conventions": "CF-1.8",
+            "featureType": "timeSeries",
+            "title": "Rainfall at stations",
+            **attrs,
+        },
     )
     # So that a user's own `to_netcdf` gives the stamps and their bounds the same units.
     series["time"].encoding = {"units": "seconds since 1970-01-01", "dtype": "float64", "_FillValue": None}
@@ -74,7 +82,7 @@ def write_series(series: xr.Dataset, path: PathLike) -> None:
     else:
         from rainmap.io.series_tables import write_long_table
 
-        write_long_table(series, path)
+        write_long_table((series.isel(time=block) for block in time_blocks(series, values=2**18)), Path(path))
 
 
 def read_series(source: PathLike | xr.Dataset, *, stations: PathLike | None = None) -> xr.Dataset:
@@ -84,9 +92,46 @@ def read_series(source: PathLike | xr.Dataset, *, stations: PathLike | None = No
     and depths in mm. Absent steps, negative depths and sentinels are NaN. `rainfall`, `rainfall_rate` and
     `flag` are always there. The table `stations` gives positions; those that nobody gave are NaN.
     """
-    from rainmap.io.series_input import open_series
+    opened = source if isinstance(source, xr.Dataset) else _open(Path(source))
+    with ExitStack() as on_failure:
+        if opened is not source:
+            on_failure.callback(opened.close)
+        parts = series_parts(opened, "The series" if opened is source else str(source))
+        if stations is not None:
+            _take_positions(parts, stations)
+        series = build_series(**parts)
+        series.set_close(on_failure.pop_all().close)
+    return series
 
-    return open_series(source, stations)
+
+def _open(path: Path) -> xr.Dataset:
+    if not path.is_file():
+        raise UsageError(
+            f"There is no series at {path}. Name one, or make it with: rainmap estimate --stations stations.csv"
+        )
+    if path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".parquet"):
+        from rainmap.io.series_tables import read_long_table
+
+        return read_long_table(path)
+    return netcdf.open_netcdf(path)
+
+
+def _take_positions(parts: dict[str, Any], table: PathLike) -> None:
+    """The table's positions replace the series' own."""
+    from rainmap.io.stations import read_stations
+
+    def loosely(name: str) -> str:
+        return name.strip().casefold().lstrip("0")  # Integer ids have lost their leading zeros.
+
+    stations = read_stations(table, need_files=False)
+    exact = {station.name: station for station in stations}
+    alike = Counter(loosely(name) for name in exact)
+    spare = {
+        loosely(name): exact[name] for name in exact.keys() - parts["names"] if alike[loosely(name)] == 1
+    }
+    for column, name in enumerate(parts["names"]):
+        if station := exact.get(name) or spare.get(loosely(name)):
+            parts["lon"][column], parts["lat"][column] = station.lon, station.lat
 
 
 def time_blocks(series: xr.Dataset, *, multiple: int = 1, values: int = _BLOCK_VALUES) -> Iterator[slice]:
@@ -100,7 +145,7 @@ def _write_netcdf(series: xr.Dataset, path: PathLike) -> None:
     n_steps, n_stations = series.sizes["time"], series.sizes["station"]
     chunks = min(n_steps, _CHUNK_STEPS), min(n_stations, _CHUNK_STATIONS)
     placed = {"coordinates": "lat lon station_id"}
-    with netcdf.created(path, netcdf.edges_of(series), series.attrs) as file:
+    with written_whole(path) as draft, netcdf.created(draft, netcdf.edges_of(series), series.attrs) as file:
         file.createDimension("station", n_stations)
         # CF's readers look for `station_id`; xarray makes its index from `station`.
         for name in ("station_id", "station"):

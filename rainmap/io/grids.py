@@ -1,0 +1,138 @@
+"""The rain grid's NetCDF file.
+
+netCDF4 writes the header. The frames, one chunk each, are compressed here and handed to HDF5 ready-made:
+a frame that many steps share, such as a dry one, is then compressed once, and the rest by a faster deflate.
+The result is an ordinary NetCDF-4 file.
+"""
+
+import functools
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import netCDF4
+import numpy as np
+import xarray as xr
+from isal import isal_zlib
+from pyproj import CRS
+
+from rainmap.core.files import PathLike, written_whole
+from rainmap.core.flags import Flag
+from rainmap.core.provenance import check_format
+from rainmap.core.units import HOUR_S
+from rainmap.io import netcdf
+
+FIELDS = ("rainfall", "rainfall_rate", "rainfall_se", "flag")
+
+# Of float32's 24 significant bits the last are noise that no deflate can shrink. Rounding them off moves a
+# depth or a rate by at most 0.002%, and an error by 0.4%.
+_DROPPED_BITS = {"rainfall": 8, "rainfall_rate": 8, "rainfall_se": 16}
+
+
+class GridWriter:
+    """Takes frames in any order. `attrs` may be added to until the file is closed."""
+
+    def __init__(self, file: h5py.File, step_s: float) -> None:
+        self.attrs: dict[str, Any] = {}
+        self._fields = {name: file[name].id for name in FIELDS}
+        self._n_cells = int(np.prod(file["rainfall"].shape[1:]))
+        self._per_hour = HOUR_S / step_s if step_s else np.nan
+        self._uniform_chunk = functools.lru_cache(maxsize=256)(self._compress_uniform)
+
+    def write(self, name: str, steps: np.ndarray, values: np.ndarray | float) -> None:
+        """Store one flattened (y, x) frame, or one number, at each of `steps`. `rainfall` sets the rate too."""
+        if steps.size == 0:
+            return
+        if isinstance(values, np.ndarray):
+            chunk = isal_zlib.compress(_shuffled(_stored(name, values)), 1)
+        else:
+            chunk = self._uniform_chunk(name, netcdf.FILL if np.isnan(values) else values)
+        for step in steps.tolist():
+            self._fields[name].write_direct_chunk((step, 0, 0), chunk)
+        if name == "rainfall":
+            self.write("rainfall_rate", steps, values * self._per_hour)
+
+    def _compress_uniform(self, name: str, value: float) -> bytes:
+        frame = np.full(self._n_cells, value, dtype="<i1" if name == "flag" else "<f4")
+        return zlib.compress(_shuffled(frame))
+
+
+def _stored(name: str, values: np.ndarray) -> np.ndarray:
+    if name == "flag":
+        return values.astype(np.int8)
+    frame = values.astype("<f4")
+    unknown = np.isnan(frame)
+    bits, dropped = frame.view("<u4"), _DROPPED_BITS[name]
+    bits += 1 << (dropped - 1)
+    bits &= 2**32 - 2**dropped
+    frame[unknown] = netcdf.FILL
+    return frame
+
+
+def _shuffled(frame: np.ndarray) -> np.ndarray:
+    """HDF5's shuffle filter: all first bytes, then all second bytes, and so on."""
+    return np.ascontiguousarray(frame.view(np.uint8).reshape(-1, frame.itemsize).T)
+
+
+@contextmanager
+def writing_grid(
+    path: PathLike,
+    *,
+    edges_s: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    lon_lat: tuple[np.ndarray, np.ndarray],
+    crs: CRS,
+    station_count: np.ndarray,
+    attrs: Mapping[str, Any],
+) -> Iterator[GridWriter]:
+    """Yield a writer for a new grid, which appears at `path` only if the block succeeds."""
+    with written_whole(path) as draft, netcdf.library_errors():
+        with netcdf.created(draft, edges_s, attrs) as header:
+            _add_place(header, x, y, lon_lat, crs)
+            _add_fields(header, (1, y.size, x.size), station_count)
+        with h5py.File(draft, "r+") as file:
+            for name in FIELDS:
+                file[name].resize(len(edges_s) - 1, axis=0)
+            writer = GridWriter(file, float(edges_s[1] - edges_s[0]))
+            yield writer
+        with netCDF4.Dataset(draft, "a") as header:
+            header.setncatts(writer.attrs)
+
+
+def _add_place(
+    file: netCDF4.Dataset, x: np.ndarray, y: np.ndarray, lon_lat: tuple[np.ndarray, np.ndarray], crs: CRS
+) -> None:
+    file.createDimension("y", y.size)
+    file.createDimension("x", x.size)
+    for name, values in (("y", y), ("x", x), ("lat", lon_lat[1]), ("lon", lon_lat[0])):
+        variable = file.createVariable(name, "f8", (name,) if values.ndim == 1 else ("y", "x"))
+        variable.setncatts(netcdf.ATTRIBUTES[name])
+        variable[:] = values
+    mapping = file.createVariable("crs", "i4")
+    # As bytes, since the classic model has no other place for the degree signs in the WKT.
+    mapping.setncatts({key: v.encode() if isinstance(v, str) else v for key, v in crs.to_cf().items()})
+    mapping.assignValue(0)
+
+
+def _add_fields(file: netCDF4.Dataset, chunks: tuple[int, ...], station_count: np.ndarray) -> None:
+    for name in FIELDS:
+        attrs = netcdf.ATTRIBUTES[name] | {"grid_mapping": "crs", "coordinates": "lat lon"}
+        netcdf.add_field(file, name, ("time", "y", "x"), chunks, attrs)
+    file["rainfall"].ancillary_variables = "rainfall_se flag"
+    file["flag"].setncatts(netcdf.flag_attributes([flag for flag in Flag if flag <= Flag.MISSING]))
+    count = file.createVariable(
+        "station_count", "i2", ("time",), chunksizes=file["time"].chunking(), compression="zlib"
+    )
+    count.setncatts(netcdf.ATTRIBUTES["station_count"])
+    count[:] = station_count
+
+
+def read_grid(path: PathLike) -> xr.Dataset:
+    """Open one of our grids lazily. Close the result to release the file."""
+    grid = netcdf.open_netcdf(Path(path))
+    check_format("grid", grid.attrs.get("format_version", 1), path)
+    return grid

@@ -1,0 +1,71 @@
+"""Where a grid lies: its projection and its cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pyproj import CRS, Transformer
+
+from rainmap.spatial.variogram import spacing_m
+
+_MIN_MARGIN_M = 500.0
+
+
+def local_crs(lon: np.ndarray, lat: np.ndarray) -> CRS:
+    """The WGS 84 UTM zone of the stations' middle, or the polar projection where UTM ends."""
+    # Measured from one of the stations, so that a network may straddle the 180th meridian.
+    middle_lon = lon[0] + np.median((lon - lon[0] + 180) % 360 - 180)
+    middle_lat = np.median(lat)
+    zone = int((middle_lon + 180) % 360 // 6) + 1 if -80 <= middle_lat <= 84 else 61
+    return CRS.from_epsg((32600 if middle_lat >= 0 else 32700) + zone)
+
+
+def project(lon: np.ndarray, lat: np.ndarray, crs: CRS) -> np.ndarray:
+    """WGS 84 degrees as an (n, 2) array of metres."""
+    transformer = Transformer.from_crs(4326, crs, always_xy=True)
+    return np.column_stack(transformer.transform(list(lon), list(lat)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cells:
+    """Square cells, counted from the south-west corner. Nothing is allocated until it is asked for."""
+
+    crs: CRS
+    west_m: float
+    south_m: float
+    resolution_m: float
+    nx: int
+    ny: int
+
+    @classmethod
+    def around(cls, positions_m: np.ndarray, crs: CRS, resolution_m: float) -> "Cells":
+        """Cover the stations and half their spacing beyond, with edges on multiples of the cell size."""
+        margin = max(spacing_m(positions_m) / 2, resolution_m, _MIN_MARGIN_M)
+        west, south = (int(edge) for edge in np.floor((positions_m.min(axis=0) - margin) / resolution_m))
+        east, north = (int(edge) for edge in np.ceil((positions_m.max(axis=0) + margin) / resolution_m))
+        return cls(
+            crs=crs,
+            west_m=west * resolution_m,
+            south_m=south * resolution_m,
+            resolution_m=resolution_m,
+            nx=east - west,
+            ny=north - south,
+        )
+
+    @property
+    def size(self) -> int:
+        return self.nx * self.ny
+
+    @property
+    def x(self) -> np.ndarray:
+        return self.west_m + (np.arange(self.nx) + 0.5) * self.resolution_m
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.south_m + (np.arange(self.ny) + 0.5) * self.resolution_m
+
+    def centres_m(self) -> np.ndarray:
+        """A (cell, 2) array in the order of a flattened (y, x) frame."""
+        return np.column_stack([axis.ravel() for axis in np.meshgrid(self.x, self.y)])
+
+    def lon_lat(self) -> tuple[np.ndarray, np.ndarray]:
+        return Transformer.from_crs(self.crs, 4326, always_xy=True).transform(*np.meshgrid(self.x, self.y))
