@@ -16,6 +16,10 @@ class GaugeOptions:
     unit: str | None = None
     column: str | None = None
     date_order: str | None = None
+    kind: str | None = None
+    step_s: float | None = None
+    stamp: str | None = None
+    absent_rows: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +37,12 @@ class Station:
     sensor: Literal["open", "enclosure"] | None = None
     clock_shift_s: float = 0.0  # Added to the recorder's clock.
     exclude: tuple[tuple[float, float], ...] = ()
+    row: str | None = field(default=None, compare=False)  # Such as "stations.csv, line 3".
+
+    @property
+    def place(self) -> str:
+        """How a message names this station."""
+        return f"{self.row} (station {self.name})" if self.row else f"Station {self.name}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,92 @@
+"""The optional columns of the station table, which `inspect` also takes as options."""
+
+import math
+import re
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from rainmap.core.errors import UsageError
+from rainmap.core.stations import GaugeOptions
+from rainmap.core.time import parse_zone
+from rainmap.core.units import parse_duration_s
+from rainmap.io.tables import is_blank, name_key, parse_number
+from rainmap.io.timestamps import DATE_ORDERS
+
+_CHOICES = {
+    "unit": ("mm", "in", "mm/h", "in/h"),
+    "date_order": DATE_ORDERS,
+    "kind": ("depth", "rate"),
+    "stamp": ("end", "start"),
+    "absent_rows": ("missing", "dry"),
+    "sensor": ("open", "enclosure"),
+}
+_SYNONYMS = {"inch": "in", "inches": "in", "mmhr": "mmh", "inhr": "inh"}
+# The unit that may follow each number, and its range.
+_NUMBERS = {"tip_mm": ("mm", 0.001, 5.0), "gain_db": ("db", -120.0, 120.0), "clock_shift_s": ("s", -4e9, 4e9)}
+
+SETTINGS = ("timezone", "column", "step", "exclude", *_CHOICES, *_NUMBERS)
+
+
+def parse_settings(cells: Mapping[str, str]) -> dict[str, Any]:
+    """Keyword arguments for `Station` from text by column name. A wrong value raises UsageError."""
+    given = {name: text for name in SETTINGS if not is_blank(text := cells.get(name, "").strip())}
+    values: dict[str, Any] = {name: _choice(name, given[name]) for name in _CHOICES if name in given}
+    values |= {name: _number(name, given[name]) for name in _NUMBERS if name in given}
+    zone = given.get("timezone")
+    if zone:
+        zone = zone.replace("\u2212", "-")
+        hours = parse_number(zone)
+        if re.search("[.,]", zone) and hours * 4 % 1 == 0:  # A spreadsheet's 5.5 or -3.0.
+            zone = f"UTC{'-' if hours < 0 else '+'}{int(abs(hours)):02}:{round(abs(hours) % 1 * 60):02}"
+        parse_zone(zone)
+    if "step" in given:
+        step = given["step"] + ("" if math.isnan(parse_number(given["step"])) else "s")
+        values["step_s"] = parse_duration_s(step, option="step")
+    gauge = {name: values.pop(name, None) for name in GaugeOptions.__dataclass_fields__}
+    return values | {
+        "timezone": zone,
+        "gauge_options": GaugeOptions(**gauge | {"column": given.get("column")}),
+        "exclude": tuple(
+            _period(text, zone) for text in re.split(r"[;,|\n]", given.get("exclude", "")) if text.strip()
+        ),
+    }
+
+
+def _choice(name: str, text: str) -> str:
+    for choice in _CHOICES[name]:
+        if name_key(choice) == _SYNONYMS.get(name_key(text), name_key(text)):
+            return choice
+    raise UsageError(f"{name} is {text!r}. Write {' or '.join(_CHOICES[name])}.")
+
+
+def _number(name: str, text: str) -> float:
+    unit, lowest, highest = _NUMBERS[name]
+    number = parse_number(text, unit=unit)
+    if not lowest <= number <= highest:
+        raise UsageError(f"{name} is {text!r}. Write a number from {lowest:g} to {highest:g}.")
+    return number
+
+
+def _period(text: str, zone: str | None) -> tuple[float, float]:
+    """``START/END`` in ISO 8601. A date alone stands for that whole day."""
+    ends = [end.strip() for end in re.split(r"/|\.\.| to | - ", text)]
+    try:
+        start, end = datetime.fromisoformat(ends[0]), datetime.fromisoformat(ends[-1])
+        end += timedelta(days=len(ends[-1]) <= len("2024-01-10"))
+    except (ValueError, OverflowError):
+        ends = []
+    if not 1 <= len(ends) <= 2:
+        raise UsageError(
+            f"exclude holds {text.strip()!r}. Write periods like 2024-01-10/2024-01-12 or "
+            "2024-01-10T08:00/2024-01-10T11:30, with semicolons between them."
+        )
+    if zone:
+        start, end = (moment.replace(tzinfo=moment.tzinfo or parse_zone(zone)) for moment in (start, end))
+    if not (start.tzinfo and end.tzinfo):
+        raise UsageError(
+            f"exclude {text.strip()!r} states no time zone. Fill in `timezone`, or end each time in Z."
+        )
+    if end <= start:
+        raise UsageError(f"exclude {text.strip()!r} does not end after it starts. Write START/END.")
+    return start.timestamp(), end.timestamp()

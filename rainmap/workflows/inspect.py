@@ -1,0 +1,217 @@
+"""What rainmap reads in recordings, gauge logs and station tables, before any long run."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.files import PathLike
+from rainmap.core.stations import GaugeRecord, Station
+from rainmap.core.time import format_instant
+from rainmap.io.folders import list_files, matches
+from rainmap.io.gauge_logs import NotALog
+from rainmap.io.gauges import LOG_SUFFIXES, GaugeFile, examine_logs, join_logs
+from rainmap.io.recordings import AUDIO_SUFFIXES, AudioFile, examine_audio, list_audio_files
+from rainmap.io.station_settings import parse_settings
+from rainmap.io.stations import VECTOR_SUFFIXES, is_station_table, read_stations
+from rainmap.series.gauges import typical_step_s
+
+logger = logging.getLogger(__name__)
+
+COMMON_FIELDS = ("path", "station", "type", "outcome", "reason", "start", "end")
+FIELDS = {
+    "recording": ("duration_s", "sample_rate", "channels", "time_source", "clock_start"),
+    "gauge": ("total_mm", "step_s", "coverage", "column", "unit", "resolution_mm"),
+}
+
+Row = dict[str, Any]
+
+
+def inspect(
+    paths: PathLike | pd.DataFrame | Iterable[PathLike],
+    *more_paths: PathLike,
+    timezone: str | None = None,
+    tip_mm: float | str | None = None,
+    unit: str | None = None,
+    column: str | None = None,
+    date_order: str | None = None,
+    kind: str | None = None,
+    step: float | str | None = None,
+    stamp: str | None = None,
+    absent_rows: str | None = None,
+    gain_db: float | str | None = None,
+    sensor: str | None = None,
+    clock_shift_s: float | str | None = None,
+    exclude: str | None = None,
+) -> pd.DataFrame:
+    """Say what is read in recordings, gauge logs, folders or globs of them, or a station table.
+
+    The options are the station table's columns of the same names. They apply to files given directly,
+    and to rows of a station table that leave them blank. No audio is decoded.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row per file: `path`, `station`, `type` (recording or gauge), `outcome` (ok, warned or
+        skipped) with its `reason`, and `start` and `end` in UTC. Recordings add `duration_s`,
+        `sample_rate`, `channels`, `time_source` and `clock_start` (the time as the name gives it); logs
+        add `total_mm`, `step_s`, `coverage` (the share of their period that is known), `column`, `unit`
+        and `resolution_mm`. ``attrs["stations"]`` lists the recordings and the gauge of each station.
+    """
+    options = {
+        "timezone": timezone,
+        "tip_mm": tip_mm,
+        "unit": unit,
+        "column": column,
+        "date_order": date_order,
+    }
+    options |= {"kind": kind, "step": step, "stamp": stamp, "absent_rows": absent_rows, "gain_db": gain_db}
+    options |= {"sensor": sensor, "clock_shift_s": clock_shift_s, "exclude": exclude}
+    given: dict[str, Any] = {name: str(value) for name, value in options.items() if value is not None}
+    loose = Station(name="", lon=np.nan, lat=np.nan, **parse_settings(given))
+    sources = [paths] if isinstance(paths, str | os.PathLike | pd.DataFrame) else list(paths)
+
+    rows: list[Row] = []
+    stations: list[Station] = []
+    for source in [*sources, *more_paths]:
+        found = None if isinstance(source, pd.DataFrame) else _loose_rows(Path(source), loose)
+        if found is None:
+            stations += _table_stations(source, given)
+        else:
+            rows += found
+    summaries = []
+    for station in stations:
+        audio, logs, record = _examine_station(station)
+        rows += [*audio, *logs]
+        summaries += _summarise(station, audio, logs, record)
+
+    files = pd.DataFrame(rows, columns=[*COMMON_FIELDS, *FIELDS["recording"], *FIELDS["gauge"]])
+    for name in ("start", "end", "clock_start"):
+        milliseconds = (files[name].astype(float) * 1000).round().astype("Int64")
+        files[name] = pd.to_datetime(milliseconds, unit="ms", utc=name != "clock_start")
+    files = files.astype({"sample_rate": "Int64", "channels": "Int64"})
+    files.attrs["stations"] = summaries
+    return files
+
+
+def _table_stations(source: PathLike | pd.DataFrame, given: dict[str, Any]) -> list[Station]:
+    stations = read_stations(source, need_files=False, **given)
+    if any(station.audio or station.gauge for station in stations):
+        return read_stations(source, **given)
+    logger.info("The table places %d stations, and names no recordings or gauge logs.", len(stations))
+    return stations
+
+
+def _loose_rows(path: Path, loose: Station) -> list[Row] | None:
+    """Rows for files that belong to no station; None if `path` is a station table."""
+    if not next(matches(path), None):
+        raise UsageError(f"There is nothing at {path}. Check the path.")
+    named = path.is_file()
+    if named and path.suffix.lower() in VECTOR_SUFFIXES:
+        return None
+    files = list_files(path, {*AUDIO_SUFFIXES, *LOG_SUFFIXES})
+    if named and path.name.startswith("._"):
+        return []  # macOS's companion to a file on a card.
+    logs = examine_logs([file for file in files if file.suffix.lower() not in AUDIO_SUFFIXES], loose)
+    audio = examine_audio([file for file in files if file.suffix.lower() in AUDIO_SUFFIXES], loose)
+    if not named:
+        logs = [file for file in logs if not isinstance(file.error, NotALog)]
+    elif logs and logs[0].error:
+        with suppress(RainmapError):
+            if isinstance(logs[0].error, NotALog) and is_station_table(path):
+                return None
+        unusual = examine_audio([path], loose)  # Audio under another suffix.
+        if unusual[0].duration_s:
+            logs, audio = [], unusual
+    if not (audio or logs):
+        raise RainmapError(f"{path} holds no recordings and no gauge logs. Check the path.")
+    # Audio with no start is of use without a station, so here it is a caveat.
+    audio = [replace(f, problem=None, caveat=f.problem) if f.usable_sound else f for f in audio]
+    return [*(_audio_row(file, None) for file in audio), *(_log_row(file, None) for file in logs)]
+
+
+def _examine_station(station: Station) -> tuple[list[Row], list[Row], GaugeRecord | None]:
+    audio = examine_audio(list_audio_files(station.audio), station) if station.audio else []
+    logs = examine_logs(list_files(station.gauge, LOG_SUFFIXES), station) if station.gauge else []
+    record, logs = join_logs(logs, station)
+    return [_audio_row(f, station.name) for f in audio], [_log_row(f, station.name) for f in logs], record
+
+
+def _row(path: Path, station: str | None, kind: str, skipped: bool, reason: str | None) -> Row:
+    outcome = "skipped" if skipped else "warned" if reason else "ok"
+    return {"path": str(path), "station": station, "type": kind, "outcome": outcome, "reason": reason or None}
+
+
+def _audio_row(file: AudioFile, station: str | None) -> Row:
+    return _row(file.path, station, "recording", bool(file.problem), file.problem or file.caveat) | {
+        "start": file.start_s,
+        "end": None if file.start_s is None or file.duration_s is None else file.start_s + file.duration_s,
+        "duration_s": file.duration_s,
+        "sample_rate": file.sample_rate or None,
+        "channels": file.channels or None,
+        "time_source": file.stated and file.stated.source,
+        "clock_start": file.stated and file.stated.clock_s,
+    }
+
+
+def _log_row(file: GaugeFile, station: str | None) -> Row:
+    row = _row(file.path, station, "gauge", bool(file.error), file.reason)
+    if not (file.log and file.record):
+        return row
+    record = file.record
+    return row | {
+        "start": record.start_s[0],
+        "end": record.end_s[-1],
+        "total_mm": round(float(record.depth_mm.sum()), 6),
+        "step_s": typical_step_s(record),
+        "coverage": _period(record.start_s, record.end_s)["coverage"],
+        "column": file.log.column,
+        "unit": file.log.unit,
+        "resolution_mm": record.resolution_mm,
+    }
+
+
+def _period(start_s: np.ndarray, end_s: np.ndarray) -> Row:
+    """The extent of stretches that may overlap, the share of it that they cover, and the longest gap."""
+    order = np.argsort(start_s, kind="stable")
+    start_s, reached_s = start_s[order], np.maximum.accumulate(end_s[order])
+    gaps_s = np.maximum(start_s[1:] - reached_s[:-1], 0)
+    return {
+        "start": format_instant(start_s[0]),
+        "end": format_instant(reached_s[-1]),
+        "coverage": round(float(1 - gaps_s.sum() / (reached_s[-1] - start_s[0])), 6),
+        "longest_gap_s": round(float(gaps_s.max(initial=0))),
+    }
+
+
+def _summarise(
+    station: Station, audio: list[Row], logs: list[Row], record: GaugeRecord | None
+) -> Iterator[Row]:
+    heard = np.array([(row["start"], row["end"]) for row in audio if row["outcome"] != "skipped"])
+    sound = _period(*heard.T) if heard.size else {}
+    gauge = _period(record.start_s, record.end_s) if record else {}
+    place = {"station": station.name, "lon": station.lon, "lat": station.lat}
+    if station.audio:
+        yield place | {"type": "recording", "files": len(audio)} | sound
+    if station.gauge:
+        total = {"total_mm": round(float(record.depth_mm.sum()), 6)} if record else {}
+        yield place | {"type": "gauge", "files": len(logs)} | gauge | total
+    if not (station.audio or station.gauge):
+        yield place
+    for path, rows, what in ((station.audio, audio, "recordings"), (station.gauge, logs, "gauge logs")):
+        if path and not rows:
+            logger.warning("%s: %s holds no %s.", station.place, path, what)
+    if record and heard.size:
+        ended = np.searchsorted(record.end_s, heard[:, 0], side="right")
+        if not (np.searchsorted(record.start_s, heard[:, 1]) > ended).any():
+            logger.warning(
+                "%s: the recordings (%s to %s) and the gauge (%s to %s) never overlap. Check `timezone`.",
+                *(station.place, sound["start"], sound["end"], gauge["start"], gauge["end"]),
+            )
