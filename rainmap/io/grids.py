@@ -43,7 +43,7 @@ class GridWriter:
         self._uniform_chunk = functools.lru_cache(maxsize=256)(self._compress_uniform)
 
     def write(self, name: str, steps: np.ndarray, values: np.ndarray | float) -> None:
-        """Store one flattened (y, x) frame, or one number, at each of `steps`. `rainfall` sets the rate too."""
+        """Store one flattened (y, x) frame, or one number, at each step. `rainfall` sets the rate too."""
         if steps.size == 0:
             return
         if isinstance(values, np.ndarray):

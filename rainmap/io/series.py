@@ -107,7 +107,7 @@ def read_series(source: PathLike | xr.Dataset, *, stations: PathLike | None = No
 def _open(path: Path) -> xr.Dataset:
     if not path.is_file():
         raise UsageError(
-            f"There is no series at {path}. Name one, or make it with: rainmap estimate --stations stations.csv"
+            f"There is no series at {path}. Name one, or make it: rainmap estimate --stations stations.csv"
         )
     if path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".parquet"):
         from rainmap.io.series_tables import read_long_table

@@ -36,7 +36,7 @@ def mm_per_step(units: str, step_s: float, place: str) -> float:
 
 
 def most_possible_mm(step_s: float) -> float:
-    """Above the world's records for any duration (60 mm in a minute, 1,900 in a day): a sentinel, not rain."""
+    """Above the world record for the duration (60 mm in a minute, 1,900 in a day): a sentinel, not rain."""
     return 422 * (max(step_s or DAY_S, 60) / HOUR_S) ** 0.475
 
 

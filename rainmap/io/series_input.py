@@ -132,7 +132,7 @@ def _stamps(source: xr.Dataset, time_dim: str, place: str) -> tuple[np.ndarray, 
         if step_s > 0 and ((starts_s <= stamps_s) & (stamps_s <= ends_s)).all():
             if (odd := np.abs(lengths_s - step_s) > step_s / 5).any():
                 raise RainmapError(
-                    f"In {place} the interval that ends at {format_instant(ends_s[odd][0])} differs in length "
+                    f"In {place} the interval ending {format_instant(ends_s[odd][0])} differs in length "
                     "from the rest. Sum the readings to one interval."
                 )
             return ends_s, step_s

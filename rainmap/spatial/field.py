@@ -8,7 +8,7 @@ import numpy as np
 from rainmap.core.flags import Flag
 from rainmap.spatial.kriging import OrdinaryKriging, patterns
 from rainmap.spatial.readings import Readings
-from rainmap.spatial.variogram import MIN_STATIONS, Variogram, distances_m
+from rainmap.spatial.variogram import MIN_STATIONS, Variogram, distances_m, spacing_m
 
 _BLOCK_VALUES = 2**22
 _MIN_BLOCK_STEPS = 4
@@ -29,8 +29,7 @@ class RainField:
     def __init__(self, stations_m: np.ndarray, targets_m: np.ndarray, variogram: Variogram) -> None:
         self._kriging = OrdinaryKriging(stations_m, targets_m, variogram)
         self._n_targets = len(targets_m)
-        # A range longer than half the network was never observed, so it earns no trust.
-        self.reach_m = min(variogram.range_m, max(distances_m(stations_m, stations_m).max() / 2, 2000.0))
+        self.reach_m = min(variogram.range_m, _usual_gap_m(stations_m))
         self._reached = np.array(
             [np.packbits(distances_m(station[None], targets_m)[0] <= self.reach_m) for station in stations_m]
         )
@@ -78,6 +77,12 @@ class RainField:
                 variance += station_error[0][row] ** 2
             yield Frame("rainfall", steps[row : row + 1], depth)
             yield Frame("rainfall_se", steps[row : row + 1], np.sqrt(variance, dtype=np.float32))
+
+
+def _usual_gap_m(stations_m: np.ndarray) -> float:
+    """A distance from a station that places inside the network seldom pass, even if it is clustered."""
+    area_each = np.ptp(stations_m, axis=0).prod() / len(stations_m)
+    return max(float(np.sqrt(area_each)), 2 * spacing_m(stations_m), 2000.0)
 
 
 def _step_variances(rainfall: np.ndarray) -> np.ndarray:

@@ -6,6 +6,8 @@ rest, and the variance grows by a term as small as the number of silent stations
 the system by blocks. So nothing is kept per pattern of silence, however many there are.
 """
 
+import tempfile
+import weakref
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +15,7 @@ import numpy as np
 from rainmap.spatial.variogram import Variogram, distances_m
 
 _TILE_VALUES = 2**19
-_KEPT_BYTES = 2**29  # Weights beyond this are worked out again for each call.
+_KEPT_BYTES = 2**29  # Weights beyond this wait in a temporary file.
 
 
 def patterns(known: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -38,7 +40,13 @@ class OrdinaryKriging:
         self._inverse = np.linalg.inv(system)
         width = max(1, _TILE_VALUES // n)
         self._tiles = [slice(first, first + width) for first in range(0, len(targets_m), width)]
-        self._kept = [self._solve(tile) for tile in self._tiles[: _KEPT_BYTES // (8 * width * (n + 1))]]
+        n_kept = _KEPT_BYTES // (8 * width * (n + 1))
+        self._kept = [self._solve(tile) for tile in self._tiles[:n_kept]]
+        if self._tiles[n_kept:]:
+            self._spilled = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._spilled.close)
+            for tile in self._tiles[n_kept:]:
+                np.save(self._spilled, self._solve(tile))
 
     def predict(self, *layers: np.ndarray) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         """Krige (time, station) arrays, all without the stations where the first is NaN.
@@ -61,13 +69,19 @@ class OrdinaryKriging:
 
         estimates = np.empty((*readings.shape[:2], len(self._targets)))
         variances = np.empty((len(losses), len(self._targets)))
-        for number, tile in enumerate(self._tiles):
-            weights, variance = self._kept[number] if number < len(self._kept) else self._solve(tile)
+        for tile, solution in zip(self._tiles, self._solutions(), strict=True):
+            weights, variance = solution[:-1], solution[-1]
             np.matmul(readings, weights, out=estimates[:, :, tile])
             for row, (silent, root) in enumerate(losses):
                 lost = root @ weights[silent]
                 variances[row, tile] = variance + np.einsum("ij,ij->j", lost, lost)
         return list(estimates), variances, pattern
+
+    def _solutions(self) -> Iterator[np.ndarray]:
+        yield from self._kept
+        if spilled := self._tiles[len(self._kept) :]:
+            self._spilled.seek(0)
+            yield from (np.load(self._spilled) for _ in spilled)
 
     def _fill_silent(
         self, readings: np.ndarray, known: np.ndarray, steps: np.ndarray
@@ -82,13 +96,13 @@ class OrdinaryKriging:
         readings[:, steps[:, None], silent] = readings[:, steps[:, None], heard] @ weights
         return silent, root
 
-    def _solve(self, tile: slice) -> tuple[np.ndarray, np.ndarray]:
-        """The whole network's (station, target) weights and the variance, for a run of targets."""
+    def _solve(self, tile: slice) -> np.ndarray:
+        """For a run of targets: a row of weights for each station of the whole network, then the variance."""
         apart = distances_m(self._stations, self._targets[tile])
         covariance = np.ones((len(apart) + 1, apart.shape[1]))
         covariance[:-1] = self._variogram.covariance(apart)
         if (on_station := apart < 1e-6).any():  # There the map is the reading, or the mean of several.
             covariance[:-1] += self._variogram.nugget * on_station / np.maximum(on_station.sum(axis=0), 1)
-        weights = self._inverse @ covariance
-        variance = self._variogram.sill - np.einsum("ij,ij->j", weights, covariance)
-        return weights[:-1], np.maximum(variance, 0)
+        solution = self._inverse @ covariance
+        solution[-1] = np.maximum(self._variogram.sill - np.einsum("ij,ij->j", solution, covariance), 0)
+        return solution

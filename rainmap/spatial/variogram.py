@@ -7,7 +7,7 @@ import numpy as np
 MIN_STATIONS = 3  # Fewer say nothing about how rain varies.
 
 _NEAR_STATIONS = 16  # Near pairs decide the weights, so only they are fitted.
-_MIN_PAIRS, _MIN_DIFFERENCES = 10, 200
+_MIN_PAIRS, _MIN_DIFFERENCES = 10, 100
 _MIN_NUGGET_SHARE = 0.01  # Keeps stations at one place from making the system singular.
 _MAX_NUGGET_SHARE = 0.9  # Above this the map would be flat.
 _DEFAULT_NUGGET_SHARE, _DEFAULT_RANGE_M = 0.1, 5000.0
@@ -50,14 +50,19 @@ class PairDifferences:
         self.count = np.zeros((n_stations, n_stations))
 
     def add(self, rainfall: np.ndarray) -> None:
-        """Add (time, station) readings. Each step is divided by its deviation, so that storms count alike."""
+        """Add (time, station) readings.
+
+        Each step is divided by its deviation, so that one spike cannot rule the fit, and counts by its number
+        of wet stations: a lone tip says nothing of a storm's shape.
+        """
         varies = np.fmax.reduce(rainfall, axis=1) > np.fmin.reduce(rainfall, axis=1)
         steps = rainfall[varies & (np.isfinite(rainfall).sum(axis=1) >= MIN_STATIONS)].astype(float)
         known = np.isfinite(steps).astype(float)
         scaled = np.where(known, steps / np.nanstd(steps, axis=1, ddof=1, keepdims=True), 0)
-        squares = (scaled**2).T @ known
-        self.total += (squares + squares.T) / 2 - scaled.T @ scaled
-        self.count += known.T @ known
+        weight = (steps > 0).sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True)
+        squares = (weight * scaled**2).T @ known
+        self.total += (squares + squares.T) / 2 - (weight * scaled).T @ scaled
+        self.count += (weight * known).T @ known
 
 
 def fit_variogram(positions_m: np.ndarray, differences: PairDifferences) -> Variogram:

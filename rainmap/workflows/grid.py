@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 MAX_STATIONS = 5_000
 MAX_CELLS = 16_000_000
+MAX_WEIGHTS = 2_000_000_000  # Stations times cells.
 # Cells this fine are a slip of the finger, unless the whole grid is small.
 _FINE_M, _MAX_FINE_CELLS = 5.0, 250_000
 _MAX_IN_MEMORY_BYTES = 2**28
@@ -72,9 +73,8 @@ def grid(
         if Path(out).suffix.lower() not in (".nc", ".nc4") or Path(out).is_dir():
             raise UsageError(f"Cannot write a grid to {out}. Name a file that ends in .nc.")
         refuse_overwriting(out, [series, stations])
-    attrs = provenance(
-        "grid", "grid", series=series, res=res, out=out, stations=stations, start=start, end=end
-    )
+    period = {name: str(time) for name, time in (("start", start), ("end", end)) if time is not None}
+    attrs = provenance("grid", "grid", series=series, res=res, out=out, stations=stations, **period)
     with read_series(series, stations=stations) as whole:
         chosen = _placed(_during(whole, start, end))
         if out is not None:
@@ -224,14 +224,15 @@ def _refuse_strays(series: xr.Dataset, positions_m: np.ndarray) -> None:
 
 def _refuse_too_many_cells(cells: Cells, series: xr.Dataset, positions_m: np.ndarray) -> None:
     is_fine = cells.resolution_m < _FINE_M
-    limit = _MAX_FINE_CELLS if is_fine else MAX_CELLS
+    limit = _MAX_FINE_CELLS if is_fine else min(MAX_CELLS, MAX_WEIGHTS // len(positions_m))
     if cells.size <= limit:
         return
     n_steps, (away_m, station) = series.sizes["time"], _farthest(series, positions_m)
+    scope = f"below {_FINE_M:g}m" if is_fine else "for this network"
     raise UsageError(
         f"--res {cells.resolution_m:g}m would make {cells.nx:,} x {cells.ny:,} = {cells.size:,} cells, "
         f"{_gigabytes(cells.size * n_steps * _CELL_BYTES)} before compression for {n_steps:,} steps. "
-        f"The limit is {limit:,} cells{f' below {_FINE_M:g}m' if is_fine else ''}. Choose a coarser --res"
+        f"The limit is {limit:,} cells {scope}. Choose a coarser --res"
         + (
             ", such as 100m."
             if cells.resolution_m < 100

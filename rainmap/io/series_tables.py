@@ -1,0 +1,205 @@
+"""A station series as a long table, CSV or Parquet: a row for each time and station.
+
+The file's attributes are columns filled in the first row only. Comment lines would trip plain CSV readers.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+import xarray as xr
+
+from rainmap.core.errors import RainmapError
+from rainmap.core.files import written_whole
+from rainmap.io import series_input as known
+from rainmap.io.netcdf import edges_of, to_datetime64, to_seconds
+from rainmap.io.tables import TEXT, Table, name_key, parse_numbers, read_table
+from rainmap.io.timestamps import parse_times
+
+# A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
+_RISKY = r"[=+\-@\t\r']"
+_TIME_NAMES = ("time", "time_utc", "timestamp", "datetime")
+_RAIN_COLUMNS = dict.fromkeys((*known.DEPTH_NAMES, "rain_mm", "precipitation_mm"), "mm")
+_RAIN_COLUMNS |= {"rainfall_in": "in"} | dict.fromkeys((*known.RATE_NAMES, "rainfall_mm_h"), "mm/h")
+_OTHER_FIELDS = (*known.OTHER_DEPTHS, "coverage", "flag")
+_MAX_VALUES = 200_000_000
+
+
+def write_long_table(blocks: Iterable[xr.Dataset], path: Path) -> None:
+    """Write consecutive runs of a series' steps as one table."""
+    is_csv = path.suffix.lower() == ".csv"
+    with written_whole(path) as draft, ExitStack() as stack:
+        writer = None
+        for block in blocks:
+            rows = _rows(block, is_csv=is_csv, is_first=writer is None)
+            if writer is None:
+                make = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
+                writer = stack.enter_context(make(str(draft), rows.schema))
+            writer.write_table(rows)
+
+
+def _rows(block: xr.Dataset, *, is_csv: bool, is_first: bool) -> pa.Table:
+    def texts(values: Iterable[object]) -> pa.Array:
+        return pa.array([re.sub(f"^(?={_RISKY})", "'", str(v)) if is_csv else str(v) for v in values])
+
+    def column(values: np.ndarray) -> pa.Array:
+        return pa.array(values.ravel(), from_pandas=True) if values.dtype.kind in "fiu" else texts(values)
+
+    edges_s = edges_of(block)
+    step, station = np.indices(block["rainfall"].shape).reshape(2, -1)
+    unit = "ms" if (edges_s % 1).any() else "s"
+    ends = to_datetime64(edges_s[1:]).astype(f"datetime64[{unit}]")
+    times = np.datetime_as_string(ends, timezone="UTC") if is_csv else ends
+    columns = {"time": pa.array(times, None if is_csv else pa.timestamp(unit, "UTC")).take(step)}
+    for name in ("station", "lon", "lat", *map(str, block.data_vars)):
+        if block[name].dims == ("station",):
+            columns[name] = column(block[name].values).take(station)
+        elif block[name].dims == ("time", "station"):
+            columns[name] = column(block[name].values)
+    columns["interval_s"] = pa.array(np.diff(edges_s)[step])
+    first_row = pa.array(np.zeros(step.size, int), mask=np.arange(step.size) >= is_first)
+    for name, value in block.attrs.items():
+        if name not in ("Conventions", "featureType", "title", *columns):
+            columns[name] = texts([value]).take(first_row)
+    return pa.table(columns)
+
+
+def read_long_table(path: Path) -> xr.Dataset:
+    """The table by (time, station), with its times as they come. An absent row is NaN."""
+    is_text = path.suffix.lower() != ".parquet"
+    expected = (*_TIME_NAMES, *known.STATION_NAMES, *_RAIN_COLUMNS)
+    table = read_table(path, expect=expected).without_summary_rows() if is_text else _read_parquet(path)
+    time, station, rain = (
+        _needed(table, names) for names in (_TIME_NAMES, known.STATION_NAMES, _RAIN_COLUMNS)
+    )
+    if table.overlong:
+        raise RainmapError(
+            f"{path}, line {table.overlong[0]} has more cells than the header. "
+            "Put quotes around cells that hold the separator."
+        )
+    if table.cells.empty:
+        raise RainmapError(f"{path} has a header but no readings. Export it again.")
+    is_ours = table.find(["rainmap_version"]) is not None
+
+    def plain(text: object) -> str:
+        return re.sub(f"^'(?={_RISKY})", "", str(text)) if is_ours and is_text else str(text)
+
+    step, ends_s = pd.factorize(_times_s(table, time, is_utc=is_ours or name_key(time) == "timeutc"))
+    _refuse_cells(table, station, _is_empty(table.cells[station]), "a station's name")
+    place, names = pd.factorize(table.cells[station])
+    if len(ends_s) * len(names) > _MAX_VALUES:
+        raise RainmapError(
+            f"{path} has {len(ends_s):,} times and {len(names):,} stations, and the limit for a table is "
+            f"{_MAX_VALUES:,} readings. Give all stations the same times, or use NetCDF."
+        )
+
+    def field(column: str) -> np.ndarray:
+        numbers, values = _numbers(table, column), np.full((len(ends_s), len(names)), np.nan, np.float32)
+        values[step, place] = numbers
+        clash = ~np.isclose(values[step, place], numbers, equal_nan=True)
+        _refuse_cells(table, column, clash, "the same as in a later row for that time and station")
+        return values
+
+    units = next(unit for name, unit in _RAIN_COLUMNS.items() if name_key(name) == name_key(rain))
+    ends, first_rows = to_datetime64(ends_s), np.unique(place, return_index=True)[1]
+    series = xr.Dataset(
+        {"rainfall": (("time", "station"), field(rain), {"units": units})},
+        coords={"time": ends, "station": [plain(name) for name in names]},
+    )
+    for name in _OTHER_FIELDS:
+        if (name != "flag" or is_ours) and (found := table.find([name])):
+            series[name] = ("time", "station"), field(found)
+    for aliases in (known.LON_NAMES, known.LAT_NAMES, ("clock_offset",)):
+        if found := table.find(aliases):
+            series[aliases[0]] = (
+                "station",
+                pd.Series(_numbers(table, found)).groupby(place).first().to_numpy(),
+            )
+    for name in ("calibration", "instrument"):
+        if found := table.find([name]):
+            series[name] = "station", [plain(text).lower() for text in table.cells[found].iloc[first_rows]]
+    if found := table.find(["interval_s"]):
+        lengths_s = pd.Series(_numbers(table, found)).groupby(step).first().fillna(0).to_numpy()
+        series["time_bnds"] = ("time", "nv"), np.column_stack([to_datetime64(ends_s - lengths_s), ends])
+    if is_ours:
+        used = {name_key(name) for name in (time, station, rain, *series.variables, "interval_s")}
+        series.attrs = {name: plain(value) for name, value in _attributes(table, used).items()}
+    return series
+
+
+def _read_parquet(path: Path) -> Table:
+    try:
+        cells = pyarrow.parquet.read_table(path).to_pandas(ignore_metadata=True)
+    except (OSError, pa.ArrowException) as error:
+        raise RainmapError(f"Cannot read {path} as Parquet: {error}. Check that it is whole.") from None
+    return Table(str(path), cells.set_axis(cells.index + 1))
+
+
+def _needed(table: Table, names: Iterable[str]) -> str:
+    if (found := table.find(names)) is None:
+        raise RainmapError(
+            f"{table.place} has no column {next(iter(names))}; it has {table.listing()}. A series has a row "
+            "for each time and station, with the columns time, station and rainfall (mm)."
+        )
+    return found
+
+
+def _is_empty(cells: pd.Series) -> np.ndarray:
+    return (cells.isna() | (cells == "")).to_numpy(bool)
+
+
+def _refuse_cells(table: Table, column: str, wrong: np.ndarray, wanted: str) -> None:
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise RainmapError(
+            f"{table.place}, line {table.cells.index[row]}: {column} {str(table.cells[column].iloc[row])!r} "
+            f"is not {wanted}. Correct or remove that row."
+        )
+
+
+def _numbers(table: Table, column: str) -> np.ndarray:
+    cells = table.cells[column]
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells.to_numpy(float, na_value=np.nan)
+    numbers, unreadable = parse_numbers(cells.astype(TEXT).fillna(""))
+    _refuse_cells(table, column, unreadable, "a number")
+    return numbers
+
+
+def _times_s(table: Table, column: str, *, is_utc: bool) -> np.ndarray:
+    cells = table.cells[column]
+    if pd.api.types.is_datetime64_any_dtype(cells):  # Parquet's, which like NetCDF's are UTC unless they say.
+        clock_s, offset_s = to_seconds(pd.to_datetime(cells, utc=True).dt.tz_localize(None).to_numpy()), 0.0
+    else:
+        try:
+            clock_s, offset_s = parse_times(cells.astype(TEXT).fillna(""), date_order=None, place=table.place)
+        except RainmapError:
+            raise RainmapError(
+                f"{table.place}: dates such as {cells.iloc[0]!r} can be read in more than one order. "
+                "Write them like 2024-06-01T12:00Z."
+            ) from None
+    _refuse_cells(table, column, np.isnan(clock_s), "a time such as 2024-06-01T12:00Z")
+    if np.isnan(offset_s).any() and not is_utc:
+        raise RainmapError(
+            f"{table.place}: the times state no zone. If they are UTC, name the column time_utc; "
+            "otherwise add the offset, as in 2024-06-01T14:00+02:00."
+        )
+    return clock_s - np.nan_to_num(offset_s)
+
+
+def _attributes(table: Table, used: set[str]) -> dict[str, Any]:
+    """Columns that hold one value, wherever sorting has moved it. Filtering may have removed it."""
+    attributes: dict[str, Any] = {"rainmap_version": "unknown"}
+    for name, cells in table.cells.items():
+        if name and name_key(name) not in used | {"rainfallrate"}:
+            values = cells[~_is_empty(cells)].unique()
+            if len(values) == 1:
+                attributes[str(name)] = values[0]
+    return attributes
