@@ -57,7 +57,7 @@ class GridWriter:
 
     def _compress_uniform(self, name: str, value: float) -> bytes:
         frame = np.full(self._n_cells, value, dtype="<i1" if name == "flag" else "<f4")
-        return zlib.compress(_shuffled(frame))
+        return zlib.compress(_shuffled(frame).data)
 
 
 def _stored(name: str, values: np.ndarray) -> np.ndarray:

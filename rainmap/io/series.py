@@ -100,7 +100,8 @@ def read_series(source: PathLike | xr.Dataset, *, stations: PathLike | None = No
         if stations is not None:
             _take_positions(parts, stations)
         series = build_series(**parts)
-        series.set_close(on_failure.pop_all().close)
+        on_failure.pop_all()
+    series.set_close(None if opened is source else opened.close)
     return series
 
 

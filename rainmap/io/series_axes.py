@@ -35,9 +35,10 @@ def mm_per_step(units: str, step_s: float, place: str) -> float:
     )
 
 
-def most_possible_mm(step_s: float) -> float:
-    """Above the world record for the duration (60 mm in a minute, 1,900 in a day): a sentinel, not rain."""
-    return 422 * (max(step_s or DAY_S, 60) / HOUR_S) ** 0.475
+def is_sentinel(values: np.ndarray, step_s: float) -> np.ndarray:
+    """Numbers such as 999.9 and 9999 that stand for no reading. Merely doubtful rain is not judged here."""
+    record_mm = 422 * ((step_s or DAY_S) / HOUR_S) ** 0.475  # Envelops the world's records: 1,900 mm a day.
+    return (values >= 999) & ((values < 1000) | (values > record_mm))
 
 
 def even_axis(ends_s: np.ndarray, step_s: float | None, place: str) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from rainmap.core.provenance import check_format
 from rainmap.core.time import format_instant
 from rainmap.core.units import HOUR_S
 from rainmap.io.netcdf import to_seconds
-from rainmap.io.series_axes import even_axis, mm_per_step, most_possible_mm
+from rainmap.io.series_axes import even_axis, is_sentinel, mm_per_step
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +36,7 @@ def series_parts(source: xr.Dataset, place: str) -> dict[str, Any]:
     if is_ours:
         check_format("series", source.attrs.get("format_version", 1), place)
     rain_name = _rain_name(source, place)
-    if source[rain_name].ndim == 1 and (lone := _find(source, STATION_NAMES)) and source[lone].ndim == 0:
-        source = source.set_coords(lone).expand_dims(lone)
+    source = _plain_axes(source, rain_name)
     time_dim, station_dim = _dimensions(source[rain_name], place)
     ends_s, stated_step_s = _stamps(source, time_dim, place)
     edges_s, steps = even_axis(ends_s, stated_step_s, place)
@@ -52,7 +51,7 @@ def series_parts(source: xr.Dataset, place: str) -> dict[str, Any]:
         units = source[name].attrs.get("units") or ("mm/h" if name.lower() in RATE_NAMES else "mm")
         factor = mm_per_step(str(units), step_s, f"{name} in {place}")
         is_reading = name in (rain_name, "gauge_rainfall")
-        return _reader(stored(name), rows, factor, most_possible_mm(step_s) if is_reading else 1e30)
+        return _reader(stored(name), rows, factor, step_s if is_reading else None)
 
     _refuse_conflicts(stored(rain_name), ends_s, rows[steps], place)
     present = {str(name) for name in source.variables if set(source[name].dims) == {time_dim, station_dim}}
@@ -61,14 +60,14 @@ def series_parts(source: xr.Dataset, place: str) -> dict[str, Any]:
     readers = {"rainfall": rainfall, "rainfall_rate": lambda *key: rainfall(*key) * per_hour}
     readers |= {name: depths(name) for name in OTHER_DEPTHS if name in present}
     if "coverage" in present:
-        readers["coverage"] = _reader(stored("coverage"), rows, 1, np.inf)
+        readers["coverage"] = _reader(stored("coverage"), rows)
     variables: dict[str, Any] = {name: _lazy(read, shape, np.float32) for name, read in readers.items()}
     # Other people's flags mean other things.
-    our_flags = _reader(stored("flag"), rows, 1, np.inf) if is_ours and "flag" in present else None
+    our_flags = _reader(stored("flag"), rows) if is_ours and "flag" in present else None
     variables["flag"] = _lazy(_flag_reader(rainfall, our_flags), shape, np.int8)
     for name in PER_STATION:
-        if name in source and source[name].dims == (station_dim,):
-            values = source[name].values
+        if name in source and source[name].size == shape[1]:
+            values = source[name].values.ravel()
             variables[name] = values if name == "clock_offset" else np.array(_texts(values))
 
     names = _names(source, station_dim, place)
@@ -102,6 +101,16 @@ def _rain_name(source: xr.Dataset, place: str) -> str:
     return name
 
 
+def _plain_axes(source: xr.Dataset, rain_name: str) -> xr.Dataset:
+    """Restore an axis that the choice of one station or time removed, and put zoned times in UTC."""
+    for lone in (_find(source, STATION_NAMES), _find(source, ["time"])):
+        if lone and source[lone].ndim == 0 and source[rain_name].ndim < 2:
+            labels = [name for name in (*PER_STATION, *LON_NAMES, *LAT_NAMES) if name in source.data_vars]
+            source = source.set_coords([lone, *labels]).expand_dims(lone)
+    zoned = {name: index for name, index in source.indexes.items() if getattr(index, "tz", None)}
+    return source.assign_coords({name: index.tz_convert(None) for name, index in zoned.items()})
+
+
 def _dimensions(rain: xr.DataArray, place: str) -> tuple[str, str]:
     dims = [str(dim) for dim in rain.dims]
     times = [dim for dim in dims if rain[dim].dtype.kind == "M" or dim.lower() == "time"]
@@ -123,8 +132,11 @@ def _stamps(source: xr.Dataset, time_dim: str, place: str) -> tuple[np.ndarray, 
             "'seconds since 1970-01-01' in the standard calendar."
         )
     name = time.attrs.get("bounds") or time.encoding.get("bounds") or "time_bnds"
-    if name in source.variables and source[name].dtype.kind == "M" and source[name].shape == (time.size, 2):
-        stamps_s, bounds_s = to_seconds(time.values), to_seconds(source[name].values)
+    if name in source.variables and source[name].dtype.kind == "M" and source[name].size == time.size * 2:
+        stamps_s, bounds_s = (
+            to_seconds(time.values),
+            to_seconds(source[name].transpose(time_dim, ..., missing_dims="ignore").values).reshape(-1, 2),
+        )
         starts_s, ends_s = bounds_s.min(axis=1), bounds_s.max(axis=1)
         lengths_s = ends_s - starts_s
         step_s = float(np.median(lengths_s))
@@ -190,16 +202,22 @@ def _degrees(
     return np.where(wrong, np.nan, np.where(degrees > 180, degrees - 360, degrees))
 
 
-def _reader(stored: xr.Variable, rows: np.ndarray, factor: float, most: float) -> Reader:
-    """Reads step i from row ``rows[i]``, or as NaN if that is -1. Values outside 0 to `most` are NaN."""
+def _reader(stored: xr.Variable, rows: np.ndarray, factor: float = 1, step_s: float | None = None) -> Reader:
+    """Reads step i from row ``rows[i]``, or as NaN if that is -1.
+
+    Negative values are NaN, and so are sentinels if `step_s` says how long the rain had to fall.
+    """
 
     def read(steps: np.ndarray, stations: np.ndarray) -> np.ndarray:
         held = rows[steps] >= 0
         values = np.full((steps.size, stations.size), np.nan, dtype=np.float32)
         if held.any() and stations.size:
             (row_key, row_pick), (key, pick) = _as_slice(rows[steps][held]), _as_slice(stations)
-            block = stored[row_key, key].values[row_pick][:, pick] * float(factor)
-            values[held] = np.where((block >= 0) & (block <= most), block, np.nan)
+            block = stored[row_key, key].values[row_pick][:, pick]
+            usable = (block >= 0) & (block < 1e30)
+            if step_s is not None:
+                usable &= ~is_sentinel(block, step_s)
+            values[held] = np.where(usable, block, np.nan) * float(factor)
         return values
 
     return read
@@ -238,4 +256,5 @@ class _OnDemand(xr.backends.BackendArray):
 
 
 def _lazy(read: Reader, shape: tuple[int, int], dtype: type) -> indexing.ExplicitlyIndexed:
-    return indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_OnDemand(read, shape, dtype)))
+    lazy: Any = indexing.LazilyIndexedArray(_OnDemand(read, shape, dtype))
+    return indexing.CopyOnWriteArray(lazy)

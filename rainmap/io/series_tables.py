@@ -176,7 +176,8 @@ def _numbers(table: Table, column: str) -> np.ndarray:
 def _times_s(table: Table, column: str, *, is_utc: bool) -> np.ndarray:
     cells = table.cells[column]
     if pd.api.types.is_datetime64_any_dtype(cells):  # Parquet's, which like NetCDF's are UTC unless they say.
-        clock_s, offset_s = to_seconds(pd.to_datetime(cells, utc=True).dt.tz_localize(None).to_numpy()), 0.0
+        clock_s = to_seconds(pd.to_datetime(cells, utc=True).dt.tz_localize(None).to_numpy())
+        offset_s = np.zeros_like(clock_s)
     else:
         try:
             clock_s, offset_s = parse_times(cells.astype(TEXT).fillna(""), date_order=None, place=table.place)

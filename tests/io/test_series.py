@@ -235,3 +235,16 @@ def test_a_faulty_table_is_refused_with_its_cause(tmp_path, rows, message):
     (tmp_path / "rain.csv").write_text(f"time,station,rainfall\n{rows}\n")
     with pytest.raises(RainmapError, match=message):
         read_series(tmp_path / "rain.csv")
+
+
+def test_one_station_or_one_time_chosen_in_xarray_is_still_a_series():
+    series = our_series()
+    xr.testing.assert_allclose(read_series(series.isel(station=2)), series.isel(station=[2]))
+    xr.testing.assert_allclose(read_series(series.isel(time=2)), series.isel(time=[2]))
+
+
+def test_zoned_times_become_utc():
+    source = foreign([0, 5]).assign_coords(
+        time=pd.date_range("2024-06-01T14:00+02:00", periods=2, freq="5min")
+    )
+    assert edges_of(read_series(source))[1] == NOON_S
