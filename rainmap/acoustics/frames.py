@@ -1,0 +1,77 @@
+"""Cutting a sound into mono frames, and noticing what is wrong with them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from rainmap.core.sound import Sound
+
+SHORTEST_S = 0.25
+_SHORTEST_TAIL_S = 1.0
+_DEAD_CHANNEL_POWER = 1e-3  # Of the loudest channel's.
+_DROPOUT_S = 0.008
+
+
+@dataclass(frozen=True)
+class Frame:
+    start_s: float
+    span_s: float
+    samples: np.ndarray  # Mono, without its digital silence; empty if that is all there was.
+    clipped: float
+    has_dead_channel: bool
+
+
+def frames(sound: Sound, frame_s: float) -> Iterator[Frame]:
+    """Consecutive frames. The last may be shorter; a stub under a second after other frames is left out."""
+    size, position = round(frame_s * sound.sample_rate), 0
+    shortest_s = SHORTEST_S
+    while len(block := sound.read(size)) >= shortest_s * sound.sample_rate:
+        low, high = float(block.min()), float(block.max())
+        if not np.isfinite(low + high):
+            block = np.nan_to_num(block, nan=0, posinf=0, neginf=0)
+            low, high = float(block.min()), float(block.max())
+        mono, has_dead_channel = mix_down(block)
+        yield Frame(
+            start_s=position / sound.sample_rate,
+            span_s=len(block) / sound.sample_rate,
+            samples=without_dropouts(mono, sound.sample_rate),
+            clipped=_clipped_share(block, low, high, sound.ceiling),
+            has_dead_channel=has_dead_channel,
+        )
+        position += len(block)
+        shortest_s = min(_SHORTEST_TAIL_S, frame_s / 2)
+
+
+def mix_down(block: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The mean of the live channels, and whether any was dead. A dead one would cost 6 dB."""
+    if block.shape[1] == 1:
+        return block[:, 0], False
+    sample = np.ascontiguousarray(block[:: max(1, len(block) // 2048)].T)
+    power = sample.var(axis=1)
+    live = power >= _DEAD_CHANNEL_POWER * power.max()
+    # A microphone wired the other way round would cancel its neighbour.
+    agreement = (sample - sample.mean(axis=1, keepdims=True)) @ sample[power.argmax()] / sample.shape[1]
+    sign = np.where(agreement < -0.8 * np.sqrt(power * power.max()), -1, 1)
+    return block @ (sign * live / live.sum()).astype(np.float32), not live.all()
+
+
+def without_dropouts(samples: np.ndarray, sample_rate: int) -> np.ndarray:
+    """Remove stretches that hold one constant value. They were not heard, and would pass for quiet."""
+    size = round(_DROPOUT_S * sample_rate)
+    rows = samples[: len(samples) // size * size].reshape(-1, size)
+    suspect = np.flatnonzero((rows[:, 0] == rows[:, -1]) & (rows[:, 0] == rows[:, size // 2]))
+    constant = suspect[(rows[suspect] == rows[suspect, :1]).all(axis=1)]
+    if not constant.size:
+        return samples
+    live = np.delete(rows, constant, axis=0).ravel()
+    return live if len(live) >= SHORTEST_S * sample_rate else live[:0]
+
+
+def _clipped_share(block: np.ndarray, low: float, high: float, ceiling: float) -> float:
+    """Samples that pile up at the extremes, which may lie below full scale if the level was lowered later."""
+    if high - low < 0.2:
+        return 0.0
+    top, bottom = min(0.998 * high, 0.99 * ceiling), max(0.998 * low, -0.99 * ceiling)
+    piled = np.count_nonzero(block >= top) + np.count_nonzero(block <= bottom)
+    return max(0, int(piled) - 4 * block.shape[1]) / block.size

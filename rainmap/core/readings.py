@@ -1,0 +1,28 @@
+"""What an estimator makes of each frame of a summary."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, kw_only=True)
+class Readings:
+    """One row per frame that was heard.
+
+    Attributes
+    ----------
+    wet
+        The probability that it rains.
+    trust
+        1 if only rain is heard, falling to 0 where other sound hides it.
+    signal
+        (frame, channel), above zero and growing with the rain: band powers, or simply a rate in mm/h.
+        NaN for a channel that the recording lacks.
+    traits
+        (frame, trait): further numbers for `Estimator.predictors`. There may be none.
+    """
+
+    wet: np.ndarray
+    trust: np.ndarray
+    signal: np.ndarray
+    traits: np.ndarray

@@ -1,0 +1,50 @@
+"""The store of summaries that lets audio be decoded only once."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from rainmap.core.errors import RainmapError
+from rainmap.core.files import PathLike
+from rainmap.core.sound import Summary
+from rainmap.io.summaries import SUFFIX, read_summary, write_summary
+
+
+def cache_folder(choice: PathLike | None) -> Path:
+    """The user's choice, else $RAINMAP_CACHE, else the system's cache folder for this user."""
+    return Path(choice or os.environ.get("RAINMAP_CACHE") or platformdirs.user_cache_dir("rainmap")).resolve()
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    """Where one recording's summary is kept. A changed file or front end has another entry."""
+
+    path: Path
+    front_end: dict[str, Any]
+
+    @classmethod
+    def of(cls, recording: Path, front_end: dict[str, Any], folder: Path) -> "CacheEntry":
+        status = recording.stat()
+        # The change time catches a file replaced by another of the same size and modification time.
+        identity = [os.fspath(recording.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        key = hashlib.sha256(json.dumps([identity, front_end], sort_keys=True).encode()).hexdigest()
+        return cls(folder / key[:2] / (key[2:32] + SUFFIX), front_end)
+
+    @classmethod
+    def exists(cls, recording: Path, front_end: dict[str, Any], folder: Path) -> bool:
+        return recording.exists() and cls.of(recording, front_end, folder).path.exists()
+
+    def load(self) -> Summary | None:
+        """None if the entry is absent or damaged."""
+        try:
+            return read_summary(self.path)
+        except (OSError, RainmapError):
+            return None
+
+    def store(self, summary: Summary) -> None:
+        write_summary(summary, self.front_end, self.path)

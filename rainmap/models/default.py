@@ -1,0 +1,75 @@
+"""The default model: trees decide wet or dry, a power law carries the level, and trees correct it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rainmap.acoustics.band_front_end import BandFrontEnd
+from rainmap.core.readings import Readings
+from rainmap.core.sound import Summary
+from rainmap.models.estimator import Estimator, ModelInfo
+from rainmap.models.trees import Trees
+
+RAIN_BANDS = slice(4, 12)  # 0.8 to 7 kHz: above wind and engines, and held by a 16 kHz recorder.
+_ALWAYS_HELD = slice(4, 9)
+_MEAN_ORDER = 0.3
+
+
+def steady_power(summary: Summary, gain_db: float = 0.0) -> np.ndarray:
+    """(frame, rain band): the power that the quieter moments of each frame still reach."""
+    return 10 ** ((summary["bands"][:, RAIN_BANDS, 0].astype(float) - gain_db) / 10)
+
+
+def log_level(power: np.ndarray, usual_shape: np.ndarray) -> np.ndarray:
+    """The log of a mean over the bands that one loud band cannot rule, nor one empty band sink."""
+    return np.log(np.nanmean((power / usual_shape) ** _MEAN_ORDER, axis=1)) / _MEAN_ORDER
+
+
+def texture(summary: Summary) -> np.ndarray:
+    """(frame, feature): everything about a frame that a change of gain leaves alone."""
+    bands = summary["bands"].astype(np.float32)
+    bands[..., 0] -= bands[:, _ALWAYS_HELD, 0].mean(axis=1, keepdims=True)
+    # Means over neighbouring bands are steadier than single bands, and trees cannot form them.
+    groups = [bands[:, low:high].mean(axis=1) for low, high in ((0, 4), (4, 9), (9, 12), (12, 14))]
+    roughness = np.abs(np.diff(bands[:, 2:9, 0], 2)).mean(axis=1)
+    return np.column_stack(
+        [
+            bands.reshape(len(bands), -1),
+            *groups,
+            groups[1] - groups[0],
+            groups[2] - groups[1],
+            roughness,
+            summary["traits"],
+            summary["heard_s"],
+        ]
+    )
+
+
+def wet_features(summary: Summary, grain: np.ndarray, gain_db: float = 0.0) -> np.ndarray:
+    level_db = summary["bands"][:, _ALWAYS_HELD, 0].astype(np.float32).mean(axis=1) - gain_db
+    return np.column_stack([grain, level_db])
+
+
+class DefaultModel(Estimator):
+    signal_is_power = True
+    n_channels, n_traits = RAIN_BANDS.stop - RAIN_BANDS.start, 1
+
+    def __init__(self, folder: Path, info: ModelInfo) -> None:
+        super().__init__(folder, info)
+        self.front_end = BandFrontEnd()
+        self._wet, self._correction = Trees(folder / "wet.json"), Trees(folder / "correction.json")
+        self._usual_shape = np.array(info.parameters["usual_shape"])
+        self._intercept, self._exponent = info.parameters["intercept"], info.parameters["exponent"]
+
+    def read(self, summary: Summary, gain_db: float) -> Readings:
+        grain = texture(summary)
+        return Readings(
+            wet=self._wet(wet_features(summary, grain, gain_db)),
+            trust=np.ones(len(summary)),
+            signal=steady_power(summary, gain_db),
+            traits=self._correction(grain)[:, None],
+        )
+
+    def predictors(self, signal: np.ndarray, traits: np.ndarray) -> np.ndarray:
+        law = self._intercept + self._exponent * log_level(signal, self._usual_shape)
+        return (law + traits[:, 0])[:, None]

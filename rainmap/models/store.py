@@ -1,0 +1,54 @@
+"""Model folders: weights beside a ``model.json``. Nothing in them is executed."""
+
+import json
+from dataclasses import asdict
+from functools import lru_cache
+from importlib import import_module
+from pathlib import Path
+
+from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.files import PathLike
+from rainmap.core.provenance import FORMAT_VERSIONS, check_format
+from rainmap.core.version import __version__
+from rainmap.models.estimator import Estimator, ModelInfo
+
+SHIPPED = Path(__file__).parent / "shipped"
+_METHODS = {"default": "rainmap.models.default:DefaultModel"}
+
+
+def save_info(info: ModelInfo, folder: Path) -> None:
+    stamp = {"format_version": FORMAT_VERSIONS["model"], "rainmap_version": __version__}
+    (folder / "model.json").write_text(json.dumps(stamp | asdict(info), indent=1) + "\n", encoding="utf-8")
+
+
+def model_folder(name_or_folder: PathLike) -> Path:
+    """A shipped model's name wins over a folder of that name; write ``./default`` for the folder."""
+    shipped = {folder.name: folder for folder in SHIPPED.iterdir() if folder.is_dir()}
+    folder = shipped.get(str(name_or_folder).lower(), Path(name_or_folder))
+    if not (folder / "model.json").is_file():
+        raise UsageError(
+            f"--model {name_or_folder} is neither a shipped model ({', '.join(sorted(shipped))}) "
+            "nor a folder with a model.json in it."
+        )
+    return folder.resolve()
+
+
+def load_model(name_or_folder: PathLike) -> Estimator:
+    folder = model_folder(name_or_folder)
+    return _load(folder, (folder / "model.json").stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=8)
+def _load(folder: Path, modified: int) -> Estimator:
+    try:
+        stored = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+        check_format("model", stored.pop("format_version"), folder)
+        del stored["rainmap_version"]
+        info = ModelInfo(**stored)
+        module, name = _METHODS[info.method].split(":")
+        return getattr(import_module(module), name)(folder, info)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise RainmapError(
+            f"The model in {folder} is incomplete or damaged ({cause}). Copy it again."
+        ) from error

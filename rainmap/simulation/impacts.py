@@ -1,0 +1,112 @@
+"""The sound of rain at one site, built drop by drop."""
+
+import numpy as np
+import scipy.fft
+from scipy.linalg.blas import saxpy
+
+from rainmap.simulation.drops import GammaDrops, fall_speed_m_s, hits_per_m2_s, volume_mm3
+from rainmap.simulation.randomness import band_pass, log_uniform, smooth_curve
+from rainmap.simulation.surfaces import KINDS, spot_spectra
+
+REFERENCE_MM_H = 10.0
+_PULSE_MM = np.array(
+    [0.6, 0.9, 1.3, 1.8, 2.4, 3.2, 4.5]
+)  # Each drop takes the force pulse of the nearest of these.
+_N_RINGS = 7
+_DISTINCT_PER_S = 300  # The loudest drops are placed one by one; the others blur into Gaussian noise.
+
+
+class RainSound:
+    """A random site. Its sound has unit power in typical rain of `REFERENCE_MM_H`.
+
+    The physics differs between sites as well as the sizes do: whether a drop's sound follows its momentum
+    or its energy, how long and how sharp its force pulse is, and what a film of water does.
+    """
+
+    def __init__(self, sample_rate: int, rng: np.random.Generator, *, sensor: str = "open") -> None:
+        self.sample_rate = sample_rate
+        self.kind = str(rng.choice(KINDS[sensor]))
+        if sensor == "enclosure":
+            height_m, reach_m = log_uniform(rng, 0.04, 0.12), log_uniform(rng, 0.07, 0.4)
+        else:
+            height_m = log_uniform(rng, 0.1, 1.5)
+            reach_m = height_m * log_uniform(rng, 4, 40)
+        radii = np.concatenate([[0], np.geomspace(min(height_m / 3, reach_m / 4), reach_m, _N_RINGS)])
+        self._ring_m2 = np.pi * np.diff(radii**2)
+        self._ring_gain = 1 / np.hypot(height_m, (radii[1:] + radii[:-1]) / 2)
+        self._momentum_share = rng.uniform(0, 1)
+        self._spread = (
+            rng.uniform(0.2, 0.6) if sensor == "enclosure" else rng.uniform(0.5, 1.1)
+        )  # Of the log amplitude, between drops of one size.
+        self._gustiness = rng.uniform(0.01, 0.12)
+        self._film_db = rng.normal(0, 1.0)
+
+        self._frequency_hz, spots = spot_spectra(self.kind, sample_rate, rng)
+        corner_hz = log_uniform(rng, 500, 4000) * fall_speed_m_s(_PULSE_MM) / _PULSE_MM
+        pulses = (1 + 1j * self._frequency_hz / corner_hz[:, None]) ** -rng.uniform(0.5, 1.5)
+        spectra = pulses[:, None] * spots  # (pulse, spot, bin)
+        self._densities = np.mean(np.abs(spectra) ** 2, axis=1)
+
+        drops = GammaDrops()
+        hits = hits_per_m2_s(REFERENCE_MM_H, drops.shares_at(np.array(REFERENCE_MM_H)), drops.diameter_mm)
+        usual = self._density(hits[:, None] * self._ring_m2, drops.diameter_mm)
+        # Rain on the wider surroundings arrives as a dull wash, having lost its treble on the way.
+        wash = band_pass(self._frequency_hz, 40, log_uniform(rng, 150, 1500), rng.uniform(0.7, 1.5)) ** 2
+        wash_share = (
+            log_uniform(rng, 1e-4, 0.03) if self.kind in KINDS["enclosure"] else log_uniform(rng, 0.1, 5)
+        )
+        self._wash = wash_share * wash / wash.mean()
+        scale = usual.mean() * (1 + wash_share)
+        self._densities /= scale
+        self._impacts = scipy.fft.irfft(spectra / np.sqrt(scale)).astype(np.float32)
+
+    @staticmethod
+    def _pulse_of(diameter_mm: np.ndarray) -> np.ndarray:
+        return np.abs(np.log(diameter_mm[:, None] / _PULSE_MM)).argmin(axis=1)
+
+    def _amplitudes(self, diameter_mm: np.ndarray) -> np.ndarray:
+        """(size, ring), as a root mean square."""
+        strength = volume_mm3(diameter_mm) ** ((1 + self._momentum_share) / 2) * fall_speed_m_s(diameter_mm)
+        return strength[:, None] * self._ring_gain
+
+    def _density(self, per_s: np.ndarray, diameter_mm: np.ndarray) -> np.ndarray:
+        """The power spectrum of `per_s` (size, ring) drops a second, by Campbell's theorem."""
+        power = (per_s * self._amplitudes(diameter_mm) ** 2).sum(axis=1) / self.sample_rate
+        return power @ self._densities[self._pulse_of(diameter_mm)]
+
+    def render(
+        self, n: int, rate_mm_h: float, shares: np.ndarray, diameter_mm: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """`n` samples of rain whose water is shared between drop sizes as given."""
+        if rate_mm_h <= 0:
+            return np.zeros(n, np.float32)
+        per_s = hits_per_m2_s(rate_mm_h, shares, diameter_mm)[:, None] * self._ring_m2
+        amplitude = self._amplitudes(diameter_mm).ravel()
+        loudest = np.argsort(-amplitude)
+        distinct = np.zeros_like(per_s)
+        distinct.flat[loudest] = np.diff(
+            np.minimum(np.cumsum(per_s.flat[loudest]), _DISTINCT_PER_S), prepend=0
+        )
+
+        ring = self._impacts.shape[-1]
+        size = scipy.fft.next_fast_len(n + 2 * ring, real=True)
+        blur = self._density((per_s - distinct).clip(0), diameter_mm)
+        blur += self._wash * self._density(per_s, diameter_mm).mean()
+        spectrum = rng.standard_normal(2 * (size // 2 + 1), np.float32).view(np.complex64)
+        frequency_hz = scipy.fft.rfftfreq(size, 1 / self.sample_rate)
+        spectrum *= np.interp(frequency_hz, self._frequency_hz, np.sqrt(blur * size / 2)).astype(np.float32)
+        sound = scipy.fft.irfft(spectrum, size)
+
+        kinds = np.repeat(
+            np.arange(per_s.size), rng.poisson(distinct.ravel() * (n + ring) / self.sample_rate)
+        )
+        strengths = amplitude[kinds] * np.exp(self._spread * (rng.standard_normal(len(kinds)) - self._spread))
+        pulses = self._pulse_of(diameter_mm)[kinds // _N_RINGS]
+        starts, spots = rng.integers((n + ring, self._impacts.shape[1]), size=(len(kinds), 2)).T
+        for start, pulse, spot, strength in zip(
+            *(a.tolist() for a in (starts, pulses, spots, strengths)), strict=True
+        ):
+            saxpy(self._impacts[pulse, spot], sound, ring, strength, 0, 1, start)
+        film = 10 ** (self._film_db * np.log10((1 + rate_mm_h / REFERENCE_MM_H) / 2) / 20)
+        gusts = 1 + self._gustiness * smooth_curve(n, 0.8 * self.sample_rate, rng)
+        return sound[ring : ring + n] * (float(film) * gusts)
