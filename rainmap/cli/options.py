@@ -1,0 +1,19 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Stations = Annotated[Path, typer.Option(help="The station table.", show_default=False)]
+Model = Annotated[str, typer.Option(metavar="NAME_OR_DIR", help="A shipped model, or a model's folder.")]
+Timezone = Annotated[
+    str | None, typer.Option(help="Zone for rows that give none, such as UTC or Europe/Berlin.")
+]
+Cache = Annotated[
+    Path | None, typer.Option(help="Folder for summaries. [default: $RAINMAP_CACHE, or the user's cache]")
+]
+Workers = Annotated[
+    int | None, typer.Option(help="Processes to work in. [default: every core, for a large job]")
+]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]

@@ -1,0 +1,47 @@
+"""The whole chain on a small simulated network."""
+
+from pathlib import Path
+
+import xarray as xr
+
+from rainmap.core.files import PathLike, written_whole
+from rainmap.io.grids import read_grid
+from rainmap.reports.demo import map_beside_truth
+from rainmap.workflows.estimate import estimate
+from rainmap.workflows.grid import grid
+from rainmap.workflows.simulate import simulate
+
+
+def demo(folder: PathLike = "rainmap-demo", *, workers: int | None = None) -> xr.Dataset:
+    """Simulate a storm over 16 recorders, estimate it, map it, and draw the map beside the truth.
+
+    A folder that holds an earlier demo keeps its recordings, and the rest is made again.
+
+    Returns
+    -------
+    xarray.Dataset
+        The rain field, as also written to ``grid.nc`` in the folder.
+    """
+    folder = Path(folder)
+    if not (folder / "demo.png").exists() or not (folder / "truth_grid.nc").exists():
+        simulate(
+            folder,
+            stations=16,
+            gauges=5,
+            duration="90min",
+            rain_mm_h=12,
+            gain_sd_db=1,
+            listen="5s",
+            workers=workers,
+        )
+    series = estimate(
+        folder / "stations.csv", out=folder / "series.nc", cache=folder / "cache", workers=workers
+    )
+    with (
+        grid(series, res="100m", out=folder / "grid.nc") as field,
+        read_grid(folder / "truth_grid.nc") as truth,
+    ):
+        field.load()
+        with written_whole(folder / "demo.png") as draft:
+            map_beside_truth(field, truth, series).savefig(draft, dpi=110)
+    return field

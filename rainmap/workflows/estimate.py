@@ -1,0 +1,178 @@
+"""Recordings and gauge logs to a station series."""
+
+import logging
+import math
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.files import PathLike, refuse_overwriting
+from rainmap.core.provenance import provenance
+from rainmap.core.time import format_instant, parse_instant_s
+from rainmap.core.units import DAY_S, format_duration, parse_interval_s
+from rainmap.io.series import build_series, check_series_path, write_series
+from rainmap.io.stations import read_stations
+from rainmap.models.rates import slot_rates
+from rainmap.models.store import load_model
+from rainmap.series.gauges import typical_step_s
+from rainmap.workflows.evidence import Inventory, gather, report_files, take_inventory
+from rainmap.workflows.station_series import station_variables
+
+logger = logging.getLogger(__name__)
+
+MAX_VALUES = 1_000_000_000  # Intervals times stations: 500 stations for nearly four years of minutes.
+MAX_STEPS = 11_000_000  # Twenty years of minutes.
+_COMMON_INTERVALS_S = (60, 120, 300, 600, 900, 1200, 1800, 3600, 7200, 10_800, 21_600, 43_200, DAY_S)
+
+
+def estimate(
+    stations: PathLike | pd.DataFrame,
+    *,
+    model: PathLike = "default",
+    interval: str | None = None,
+    out: PathLike | None = None,
+    timezone: str | None = None,
+    start: str | datetime | None = None,
+    end: str | datetime | None = None,
+    min_coverage: float = 0.0,
+    cache: PathLike | None = None,
+    workers: int | None = None,
+) -> xr.Dataset:
+    """Estimate the rain at every station of a table.
+
+    Parameters
+    ----------
+    stations
+        The station table, as a file or a data frame.
+    model
+        A shipped model's name, or a model's folder.
+    interval
+        Any divisor of a day, such as ``"5min"``. By default 1 minute, or the gauges' own step if the
+        table has no recordings.
+    out
+        A ``.nc``, ``.csv`` or ``.parquet`` file to write as well.
+    timezone
+        For rows of the table that give none.
+    start, end
+        Keep only this period. Times without an offset are UTC.
+    min_coverage
+        An interval of which a smaller share was heard is unknown.
+    cache
+        The folder for summaries. By default $RAINMAP_CACHE, else the user's cache folder.
+    workers
+        Processes that listen. By default every core, if the job is large enough to gain.
+
+    Returns
+    -------
+    xarray.Dataset
+        `rainfall` in mm by (time, station), with its errors, `coverage` and `flag`. NaN is unknown, 0 is dry.
+    """
+    interval_s = None if interval is None else parse_interval_s(interval)
+    period_s = (
+        -np.inf if start is None else parse_instant_s(start, option="--start"),
+        np.inf if end is None else parse_instant_s(end, option="--end"),
+    )
+    if not 0 <= min_coverage <= 1:
+        raise UsageError(f"--min-coverage {min_coverage} is not a share. Give a number from 0 to 1.")
+    if out is not None:
+        check_series_path(out)
+    rows = read_stations(stations, timezone=timezone)
+    if out is not None:
+        refuse_overwriting(out, [stations, *(row.gauge for row in rows)])
+    estimator = load_model(model)
+    inventory = take_inventory(rows, period_s)
+    interval_s = interval_s or _natural_interval_s(inventory)
+    edges_s = _edges_s(inventory, interval_s, period_s)
+
+    evidence, reports = gather(
+        inventory, estimator, slot_s=math.gcd(interval_s, 60), cache=cache, workers=workers
+    )
+    report_files(inventory, reports)
+    if not any(found.slots or found.gauge for found in evidence):
+        raise RainmapError(
+            "None of the recordings could be used, for the reasons above. No series was written."
+        )
+    rates = (slot_rates(found.slots, estimator) if found.slots else None for found in evidence)
+    variables = station_variables(evidence, rates, edges_s, min_coverage=min_coverage)
+    attrs = provenance(
+        "series", "estimate", stations=stations, model=model, interval=interval, start=start, end=end
+    )
+    attrs |= {"model": estimator.info.method, "model_training": estimator.info.trained_on}
+    series = build_series(
+        edges_s=edges_s,
+        names=[row.name for row in rows],
+        lon=[row.lon for row in rows],
+        lat=[row.lat for row in rows],
+        variables=variables,
+        attrs=attrs,
+    )
+    _advise_on_interval(inventory, interval_s)
+    if out is not None:
+        write_series(series, out)
+    return series
+
+
+def _fitting_interval_s(step_s: float) -> int:
+    return next(
+        (size for size in _COMMON_INTERVALS_S if size >= 0.99 * step_s and size % round(step_s) == 0), None
+    ) or next((size for size in _COMMON_INTERVALS_S if size >= step_s), DAY_S)
+
+
+def _natural_interval_s(inventory: Inventory) -> int:
+    """Gauges alone cannot say when within their step the rain fell."""
+    if any(inventory.recordings):
+        return 60
+    steps_s = sorted(typical_step_s(gauge) for gauge in inventory.gauges if gauge)
+    return _fitting_interval_s(max(steps_s[len(steps_s) // 2], 1))
+
+
+def _edges_s(inventory: Inventory, interval_s: int, period_s: tuple[float, float]) -> np.ndarray:
+    spans: list[tuple[float, str]] = []
+    for found, gauge, station in zip(inventory.recordings, inventory.gauges, inventory.stations, strict=True):
+        if found:
+            last = max(found, key=lambda recording: recording.start_s + recording.duration_s)
+            spans += [
+                (found[0].start_s, str(found[0].path)),
+                (last.start_s + last.duration_s - 0.5, str(last.path)),
+            ]
+        if gauge:
+            spans += [(gauge.start_s[0], str(station.gauge)), (gauge.end_s[-1], str(station.gauge))]
+    (first_s, earliest), (last_s, latest) = min(spans), max(spans)
+    span = f"from {format_instant(first_s)} ({earliest}) to {format_instant(last_s)} ({latest})"
+    first, last_step = (
+        math.floor(max(first_s, period_s[0]) / interval_s),
+        math.ceil(min(last_s, period_s[1]) / interval_s),
+    )
+    if period_s[0] >= min(last_s, period_s[1]) or period_s[1] <= first_s:
+        raise UsageError(f"The files run {span}, and --start and --end leave none of that.")
+    n_steps = max(last_step - first, 1)
+    if n_steps > MAX_STEPS or n_steps * len(inventory.stations) > MAX_VALUES:
+        raise RainmapError(
+            f"The files run {span}: {n_steps:,} intervals at {len(inventory.stations):,} stations. The limits are "
+            f"{MAX_STEPS:,} intervals and {MAX_VALUES:,} values. Check those two dates, choose a period with "
+            "--start and --end, or a longer --interval."
+        )
+    return (first + np.arange(n_steps + 1.0)) * interval_s
+
+
+def _advise_on_interval(inventory: Inventory, interval_s: int) -> None:
+    """Name the interval that fits, if the recorders' schedule leaves most intervals without sound."""
+    sparse: dict[str, float] = {}
+    for station, found in zip(inventory.stations, inventory.recordings, strict=True):
+        if len(found) > 2:
+            period_s = float(np.median(np.diff([recording.start_s for recording in found])))
+            length_s = float(np.median([recording.duration_s for recording in found]))
+            if 1.5 * math.ceil(length_s / interval_s - 0.01) * interval_s < period_s:
+                sparse[station.name] = period_s
+    if sparse:
+        name = max(sparse, key=sparse.__getitem__)
+        logger.warning(
+            "Station %s%s records only every %s, so most intervals have no sound and are unknown. Use --interval %s.",
+            name,
+            f" (like {len(sparse) - 1} more)" if len(sparse) > 1 else "",
+            format_duration(round(sparse[name])),
+            format_duration(_fitting_interval_s(max(sparse[name], 1))),
+        )

@@ -1,0 +1,125 @@
+"""Gathering what a station table points to, and accounting for every file."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from rainmap.core.errors import RainmapError
+from rainmap.core.files import PathLike
+from rainmap.core.stations import FileReport, GaugeRecord, Recording, Station
+from rainmap.io.cache import cache_folder
+from rainmap.io.gauges import read_gauge
+from rainmap.io.recordings import find_recordings
+from rainmap.models.estimator import Estimator
+from rainmap.series.slots import Slots
+from rainmap.workflows.listening import listen_to_stations
+
+logger = logging.getLogger(__name__)
+
+_PATHS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What one station heard and gauged, outside its excluded periods."""
+
+    station: Station
+    slots: Slots | None
+    gauge: GaugeRecord | None
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The stations' files, timed but not yet listened to."""
+
+    stations: Sequence[Station]
+    recordings: list[list[Recording]]
+    gauges: list[GaugeRecord | None]
+    reports: list[FileReport]
+
+
+def is_excluded(station: Station, start_s: np.ndarray, end_s: np.ndarray) -> np.ndarray:
+    """Which periods reach into the station's `exclude`."""
+    hit = np.zeros(len(start_s), bool)
+    for first_s, last_s in station.exclude:
+        hit |= (start_s < last_s) & (end_s > first_s)
+    return hit
+
+
+def take_inventory(
+    stations: Sequence[Station], period_s: tuple[float, float] = (-np.inf, np.inf)
+) -> Inventory:
+    """List the recordings that reach into the period, and read the gauge logs."""
+    inventory = Inventory(stations, [], [], [])
+    for station in stations:
+        found, audio_reports = find_recordings(station)
+        gauge, gauge_reports = read_gauge(station) if station.gauge else (None, [])
+        if gauge is not None and station.exclude:
+            kept = ~is_excluded(station, gauge.start_s, gauge.end_s)
+            gauge = replace(
+                gauge, start_s=gauge.start_s[kept], end_s=gauge.end_s[kept], depth_mm=gauge.depth_mm[kept]
+            )
+        inventory.recordings.append(
+            [r for r in found if r.start_s < period_s[1] and r.start_s + r.duration_s > period_s[0]]
+        )
+        inventory.gauges.append(gauge if gauge is not None and gauge.end_s.size else None)
+        inventory.reports.extend(audio_reports + gauge_reports)
+    if not any(inventory.recordings) and not any(inventory.gauges):
+        report_files(inventory, inventory.reports)
+        raise RainmapError(
+            "No station has a usable recording or gauge log. `rainmap inspect` shows what was found."
+        )
+    return inventory
+
+
+def gather(
+    inventory: Inventory,
+    model: Estimator,
+    *,
+    slot_s: int = 60,
+    cache: PathLike | None = None,
+    workers: int | None = None,
+) -> tuple[list[Evidence], list[FileReport]]:
+    heard, reports = listen_to_stations(
+        inventory.stations,
+        inventory.recordings,
+        model,
+        slot_s=slot_s,
+        cache=cache_folder(cache),
+        workers=workers,
+    )
+    evidence = []
+    for station, slots, gauge in zip(inventory.stations, heard, inventory.gauges, strict=True):
+        if slots and station.exclude:
+            slots = slots.rows(~is_excluded(station, slots.start_s, slots.start_s + slot_s))
+        if slots and station.sensor and model.info.sensor not in (None, station.sensor):
+            logger.warning(
+                "%s is of type %s, and the model learnt from type %s.",
+                station.place,
+                station.sensor,
+                model.info.sensor,
+            )
+        evidence.append(Evidence(station, slots or None, gauge))
+    return evidence, inventory.reports + reports
+
+
+def report_files(inventory: Inventory, reports: Sequence[FileReport]) -> None:
+    """Log each reason with its files, then the counts."""
+    by_reason: dict[tuple[str, str], list[Path]] = defaultdict(list)
+    for report in reports:
+        by_reason[report.outcome, report.reason].append(report.path)
+    for (outcome, reason), paths in by_reason.items():
+        more = f" and {len(paths) - _PATHS_SHOWN:,} more" if len(paths) > _PATHS_SHOWN else ""
+        verb = "Skipped" if outcome == "skipped" else "Used"
+        logger.warning("%s %s%s: %s", verb, ", ".join(map(str, paths[:_PATHS_SHOWN])), more, reason)
+    skipped = {report.path for report in reports if report.outcome == "skipped"}
+    warned = {report.path for report in reports} - skipped
+    used = sum(recording.path not in skipped for found in inventory.recordings for recording in found)
+    logger.info(
+        "Files: %s recordings and %s gauges used, %s warned, %s skipped.",
+        *(f"{count:,}" for count in (used, sum(map(bool, inventory.gauges)), len(warned), len(skipped))),
+    )

@@ -1,0 +1,182 @@
+"""From stations' files to the evidence that every later step works on."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from rainmap.acoustics.bands import LOWEST_SAMPLE_RATE
+from rainmap.acoustics.frames import SHORTEST_S
+from rainmap.acoustics.front_end import FrontEnd
+from rainmap.core.errors import RainmapError
+from rainmap.core.progress import progress
+from rainmap.core.sound import Summary, join_summaries
+from rainmap.core.stations import FileReport, Recording, Station
+from rainmap.io.audio import open_audio
+from rainmap.io.cache import CacheEntry
+from rainmap.io.summaries import SUFFIX, read_summary
+from rainmap.models.estimator import Estimator
+from rainmap.models.store import load_model
+from rainmap.series.slots import Slots, merge, pool
+from rainmap.workflows.scheduling import run_batches, worker_count
+
+_BATCH_WORK_S = 0.5
+_IN_MEMORY_BYTES = 2**24
+
+
+class BadRecording(RainmapError):
+    """One file cannot be used. The message is the reason, without the path."""
+
+
+@dataclass(frozen=True)
+class _Batch:
+    station: int
+    recordings: Sequence[Recording]
+    after_s: float  # Where earlier batches end.
+    gain_db: float
+    model: Path
+    slot_s: int
+    cache: Path
+
+
+def summary_of(path: Path, front_end: FrontEnd, cache: Path) -> Summary:
+    """A recording's summary, decoded only if the cache lacks it.
+
+    Raises
+    ------
+    BadRecording
+        If the file is at fault. Any other error, such as a full disk, concerns the whole run.
+    """
+    try:
+        if path.suffix.lower() == SUFFIX:
+            return read_summary(path, front_end.settings)
+        entry = CacheEntry.of(path, front_end.settings, cache)
+        if (summary := entry.load()) is not None:
+            return summary
+        with open_audio(path) as sound:
+            if sound.sample_rate < LOWEST_SAMPLE_RATE:
+                raise RainmapError(
+                    f"Its sample rate of {sound.sample_rate} Hz misses the rain. Record at 16 kHz."
+                )
+            summary = front_end.listen(sound)
+    except (RainmapError, OSError) as error:
+        raise BadRecording(str(error)) from error
+    if not len(summary):
+        raise BadRecording(
+            " ".join(sound.notes) or f"It holds under {SHORTEST_S} s of sound. Record for 5 s or more."
+        )
+    summary = replace(summary, notes=(*sound.notes, *summary.notes))
+    entry.store(summary)
+    return summary
+
+
+def work_s(recording: Recording, front_end: FrontEnd) -> float:
+    """About how long one core takes to listen to a recording."""
+    if recording.path.suffix.lower() == SUFFIX:
+        return 1e-3 + 1e-5 * recording.duration_s
+    per_sample_s = 3e-9 if recording.path.suffix.lower() == ".wav" else 1.5e-8
+    return 1e-3 + recording.duration_s * (
+        recording.sample_rate * recording.channels * per_sample_s + front_end.extra_cost
+    )
+
+
+def listen_to_stations(
+    stations: Sequence[Station],
+    recordings: Sequence[Sequence[Recording]],
+    model: Estimator,
+    *,
+    slot_s: int,
+    cache: Path,
+    workers: int | None,
+) -> tuple[list[Slots | None], list[FileReport]]:
+    """Each station's slots, None if nothing was heard there, and a report on each file that has a fault."""
+    batches = [
+        _Batch(index, files, after_s, station.gain_db, model.folder, slot_s, cache)
+        for index, station in enumerate(stations)
+        for files, after_s in _in_batches(recordings[index], model.front_end)
+    ]
+
+    def cost_s(batch: _Batch) -> float:
+        return sum(work_s(recording, model.front_end) for recording in batch.recordings)
+
+    def is_new(batch: _Batch) -> bool:
+        return not CacheEntry.exists(
+            batch.recordings[-1].path, model.front_end_at(batch.gain_db).settings, cache
+        )
+
+    expected_s = sum(cost_s(b) if is_new(b) else 3e-4 * len(b.recordings) for b in batches)
+    slots: list[Slots | None] = [None] * len(stations)
+    reports: list[FileReport] = []
+    if not batches:
+        return slots, reports
+    with progress("Listening", sum(map(cost_s, batches))) as advance:
+        results = run_batches(
+            _listen,
+            batches,
+            workers=worker_count(workers, work_s=expected_s),
+            done=lambda b: advance(cost_s(b)),
+        )
+        for index, group in groupby(zip(batches, results, strict=True), key=lambda pair: pair[0].station):
+            parts = [result for _, result in group]
+            reports += [report for _, found in parts for report in found]
+            if heard := [part for part, _ in parts if part]:
+                merged = merge(heard)
+                slots[index] = replace(merged, sums=off_memory(merged.sums))
+    return slots, reports
+
+
+def _in_batches(
+    recordings: Sequence[Recording], front_end: FrontEnd
+) -> Iterator[tuple[list[Recording], float]]:
+    """Runs of recordings, with where those before them end. They never depend on the number of workers."""
+    batch: list[Recording] = []
+    after_s, total_s = -np.inf, 0.0
+    for position, recording in enumerate(recordings, 1):
+        batch.append(recording)
+        total_s += work_s(recording, front_end)
+        if total_s >= _BATCH_WORK_S or position == len(recordings):
+            yield batch, after_s
+            after_s = max(after_s, *(done.start_s + done.duration_s for done in batch))
+            batch, total_s = [], 0.0
+
+
+def _listen(batch: _Batch) -> tuple[Slots | None, list[FileReport]]:
+    model = load_model(batch.model)
+    front_end = model.front_end_at(batch.gain_db)
+    parts, reports = [], []
+    for recording in batch.recordings:
+        try:
+            summary = summary_of(recording.path, front_end, batch.cache)
+        except BadRecording as error:
+            reports.append(FileReport(recording.path, "skipped", str(error)))
+            continue
+        parts.append((recording.start_s, summary))
+        if not summary["heard_s"].any():
+            reports.append(
+                FileReport(recording.path, "skipped", "It holds only digital silence. Check the microphone.")
+            )
+        elif summary.notes:
+            reports.append(FileReport(recording.path, "warned", " ".join(summary.notes)))
+    if not parts:
+        return None, reports
+    frames = join_summaries(parts)
+    heard = frames.rows(frames["heard_s"] > 0)
+    readings = model.read(heard, batch.gain_db) if len(heard) else model.no_readings()
+    return pool(frames, readings, batch.slot_s, after_s=batch.after_s), reports
+
+
+def scratch_array(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """An empty array that lies in a temporary file if it is large, so that long records fit in memory."""
+    if np.prod(shape) * np.dtype(dtype).itemsize < _IN_MEMORY_BYTES:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, dtype, "w+", shape=shape)
+
+
+def off_memory(values: np.ndarray) -> np.ndarray:
+    kept = scratch_array(values.shape, values.dtype.type)
+    kept[...] = values
+    return kept

@@ -1,0 +1,73 @@
+"""Running independent batches with Dask, in this process or on the local cores."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
+
+import dask.local
+import loky
+from dask.callbacks import Callback
+from dask.task_spec import Task
+from threadpoolctl import threadpool_limits
+
+from rainmap.core.errors import RainmapError, UsageError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_WORTH_PROCESSES_S = 6.0  # Of work on one core. Starting the workers takes a second or two.
+_JOBS_PER_GRAPH = 256
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+# loky replaces a worker whose memory has grown, which loses nothing and asks nothing of the user.
+warnings.filterwarnings("ignore", "A worker was restarted", UserWarning)
+
+
+def worker_count(workers: int | None, *, work_s: float) -> int:
+    """The user's choice, else all cores if about `work_s` seconds of work make that pay."""
+    if workers is None:
+        return (
+            min(loky.cpu_count(), 1 + int(2 * work_s / _WORTH_PROCESSES_S))
+            if work_s > _WORTH_PROCESSES_S
+            else 1
+        )
+    if workers < 1:
+        raise UsageError(
+            f"--workers {workers} is too few. Give 1 or more, or leave it out to use every core."
+        )
+    return workers
+
+
+def run_batches(
+    function: Callable[[Job], Result],
+    jobs: Iterable[Job],
+    *,
+    workers: int,
+    done: Callable[[Job], None] = lambda job: None,
+) -> Iterator[Result]:
+    """Results in the order of `jobs`. Graphs are built a stretch at a time, so they stay small."""
+    remaining = iter(jobs)
+    while stretch := {f"batch-{i}": job for i, job in enumerate(islice(remaining, _JOBS_PER_GRAPH))}:
+        graph = {key: Task(key, function, job) for key, job in stretch.items()}
+
+        def finished(key: str, *_: Any, stretch: dict[str, Job] = stretch) -> None:
+            done(stretch[key])
+
+        with Callback(posttask=finished):
+            yield from _compute(graph, workers)
+
+
+def _compute(graph: dict[str, Task], workers: int) -> tuple[Any, ...]:
+    if workers == 1:
+        with threadpool_limits(1, "blas"):
+            return dask.local.get_sync(graph, list(graph))
+    # Unlike multiprocessing, loky never runs the caller's script again, so scripts need no main guard.
+    pool = loky.get_reusable_executor(workers, env=_ONE_THREAD)
+    try:
+        return dask.local.get_async(pool.submit, 2 * workers, graph, list(graph), chunksize=1)
+    except loky.BrokenProcessPool as error:
+        raise RainmapError(
+            "A worker was stopped, most likely for lack of memory. Run again with fewer --workers; "
+            "finished recordings are not decoded twice."
+        ) from error
