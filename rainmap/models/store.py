@@ -1,6 +1,7 @@
 """Model folders: weights beside a ``model.json``. Nothing in them is executed."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import lru_cache
 from importlib import import_module
@@ -16,9 +17,12 @@ SHIPPED = Path(__file__).parent / "shipped"
 _METHODS = {"default": "rainmap.models.default:DefaultModel"}
 
 
-def save_info(info: ModelInfo, folder: Path) -> None:
+def save_info(info: ModelInfo, folder: Path, *, card: Mapping[str, str]) -> None:
+    """Write ``model.json``, and ``CARD.md`` with the given sections: data, split, scores and limits."""
     stamp = {"format_version": FORMAT_VERSIONS["model"], "rainmap_version": __version__}
     (folder / "model.json").write_text(json.dumps(stamp | asdict(info), indent=1) + "\n", encoding="utf-8")
+    sections = "".join(f"\n## {heading}\n\n{text.strip()}\n" for heading, text in card.items())
+    (folder / "CARD.md").write_text(f"# Model card: {info.method}\n{sections}", encoding="utf-8")
 
 
 def model_folder(name_or_folder: PathLike) -> Path:

@@ -25,6 +25,22 @@ from rainmap.workflows.scheduling import run_batches, worker_count
 _PER_BATCH = 240
 _HEAVIEST_MM_H = 200.0
 
+_DATA = """They combine real clips, simulated rain and synthetic noise at 8 to 44.1 kHz, at many gains, with
+clipping, and through Vorbis and MP3. Intensity was learnt from simulated rain alone, at 1 to 200 mm/h on random surfaces."""
+_SCORES = """These weights learnt from every clip. The scores in `docs/evidence.md` come from models built the same
+way with whole source recordings left out, and from simulated sites that no model met."""
+_LIMITS = """No real sound with a measured rain rate was available, so the scale is an assumption until a station is
+calibrated. Snow and hail are not measured. Automatic gain control and noise reduction spoil the level."""
+_REBUILDING = """```console
+python -m rainmap.workflows.shipped ../shared/data/audio
+```
+
+Each subfolder holds clips and a `labels.csv` with the columns `file`, `rain` (0 or 1) and `group` (the source recording)."""
+_SETS = """ESC-10, cut and labelled by Karol J. Piczak (doi:10.7910/DVN/YDEPUT, CC BY 3.0); the Jura forest recordings of
+the scikit-maad developers (BSD 3-Clause), model-labelled as dry; and ambience recordings from Freesound, SoundBible,
+OpenGameArt and LibriSpeech, labelled by their titles, of which three with thunder are model-labelled. The clips' makers:
+"""
+
 
 def labelled_clips(folder: Path) -> pd.DataFrame:
     """Every row of each ``labels.csv`` below the folder, with the clip's `path` and its `set`."""
@@ -36,6 +52,16 @@ def labelled_clips(folder: Path) -> pd.DataFrame:
     ]
     labels = pd.concat(tables, ignore_index=True)
     return labels.assign(source=pd.factorize(labels["group"])[0])
+
+
+def clip_credit(folder: Path) -> str:
+    """The makers of the real clips, by licence, for a model's card."""
+    labels = labelled_clips(folder).dropna(subset="author")
+    makers = labels.groupby(labels["licence"].str.replace("-", " "))["author"].unique()
+    lists = [
+        f"- {licence}: {', '.join(sorted(names, key=str.casefold))}." for licence, names in makers.items()
+    ]
+    return "\n".join([_SETS, *lists])
 
 
 @cache
@@ -101,6 +127,7 @@ def _site_frames(seed: int) -> Summary:
 class Corpus:
     mixed: Summary  # With `excess_db`, which is NaN in dry frames, and the `sources` that were mixed.
     intensity: IntensityFit
+    credit: str
 
 
 def build_corpus(clips: Path, *, size: int, workers: int | None = None) -> Corpus:
@@ -112,6 +139,7 @@ def build_corpus(clips: Path, *, size: int, workers: int | None = None) -> Corpu
     return Corpus(
         join_summaries((0.0, part) for part in mixed),
         fit_intensity(sites, sites["floor"], sites["rate_mm_h"], sites["site"]),
+        clip_credit(clips),
     )
 
 
@@ -131,7 +159,14 @@ def build_default(corpus: Corpus, folder: Path, *, left_out: Sequence[int] = ())
         heaviest_mm_h=_HEAVIEST_MM_H,
         parameters=corpus.intensity.parameters,
     )
-    save_info(info, folder)
+    card = {
+        "Data": f"{len(frames):,} mixed frames for wet or dry. {_DATA}",
+        "Split and scores": _SCORES,
+        "Limits": _LIMITS,
+        "Rebuilding": _REBUILDING,
+        "Credit": corpus.credit,
+    }
+    save_info(info, folder, card=card)
 
 
 def rebuild(clips: Path, out: Path = SHIPPED / "default", size: int = 24_000) -> None:
