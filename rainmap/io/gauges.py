@@ -84,7 +84,7 @@ def _with_periods(file: GaugeFile, siblings: list[GaugeFile], options: GaugeOpti
         return file
     time_s, amount, repeats = _one_row_per_time(log)
     try:
-        _refuse_running_total(log.path, amount, options)
+        _refuse_running_total(log, amount, options)
         if time_s.size == 1 and not options.step_s:
             options = replace(options, step_s=_step_among(siblings, log.path))
     except RainmapError as error:
@@ -133,15 +133,17 @@ def _one_row_per_time(log: GaugeLog) -> tuple[np.ndarray, np.ndarray, str]:
     )
 
 
-def _refuse_running_total(path: Path, amount: np.ndarray, options: GaugeOptions) -> None:
+def _refuse_running_total(log: GaugeLog, amount: np.ndarray, options: GaugeOptions) -> None:
     """A counter rests above zero for most rows, climbs in steps, and falls only at a reset."""
     values = amount[np.isfinite(amount)]
     change = np.diff(values)
     rests, rises, falls = ((change == 0) & (values[1:] > 0)).sum(), (change > 0).sum(), (change < 0).sum()
-    if not options.kind and rests >= max(10, change.size / 5) and rises >= 5 * (falls + 1):
+    # With one row per tip it never rests, but a few rising rows are only a storm setting in.
+    telling = rests >= max(10, change.size / 5) or rises >= (100 if log.column == "rainfall_mm" else 20)
+    if not options.kind and telling and rises >= 5 * (falls + 1):
         raise RainmapError(
-            f"{path}: the rain column hardly ever falls, so it looks like a running total. Save the rain "
-            "of each interval, or set `kind` (--kind) to depth if it is that already."
+            f"{log.path}: the rain column hardly ever falls, so it looks like a running total. Save the "
+            "rain of each interval, or set `kind` (--kind) to depth if it is that already."
         )
 
 

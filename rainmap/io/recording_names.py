@@ -36,6 +36,7 @@ class StatedStart:
     clock_s: float
     offset_s: float | None
     source: str
+    has_seconds: bool = True
 
 
 def start_from_name(path: Path) -> StatedStart | None:
@@ -67,6 +68,9 @@ def _spelled_out(text: str, source: str) -> StatedStart | None:
             seconds = float(f"{part.get('S') or 0}.{part.get('f') or part.get('ms') or 0}")
             zone = part["zone"] and re.sub(r"(?<=\d)[-_](?=\d)", ":", part["zone"])
             return StatedStart(
-                (moment - _EPOCH).total_seconds() + seconds, offset_s(zone) if zone else None, source
+                (moment - _EPOCH).total_seconds() + seconds,
+                offset_s(zone) if zone else None,
+                source,
+                "S" in part,
             )
     return None

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +92,7 @@ def find_recordings(station: Station) -> tuple[list[Recording], list[FileReport]
 def examine_audio(paths: list[Path], station: Station) -> list[AudioFile]:
     """Read each file's header and time it by the station's zone and clock shift."""
     files = [_read_header(path) for path in paths]
+    _untime_numbered_takes(files)
     stated = [file.stated or StatedStart(np.nan, None, "") for file in files]
     clock_s = np.array([start.clock_s for start in stated])
     offset_s = np.array([start.offset_s for start in stated], dtype=float)
@@ -108,8 +110,21 @@ def examine_audio(paths: list[Path], station: Station) -> list[AudioFile]:
             if not file.problem and station.audio:
                 first = first_with.setdefault((start_s, file.duration_s), file.path)
                 if first is not file.path:
-                    file.problem = f"It has the start and the length of {first}, which is used in its place."
+                    file.caveat = f"It has the start and the length of {first}. That time counts once."
     return files
+
+
+def _untime_numbered_takes(files: list[AudioFile]) -> None:
+    """In 20240601_0001 and 20240601_0002 the digits count takes if most files outlast the next one's start."""
+    folders: dict[Path, list[tuple[float, AudioFile]]] = {}
+    for file in files:
+        if file.stated and not file.stated.has_seconds:
+            folders.setdefault(file.path.parent, []).append((file.stated.clock_s, file))
+    for timed in folders.values():
+        overruns = [0 < b_s - a_s < (a.duration_s or 0) - 60 for (a_s, a), (b_s, _) in pairwise(timed)]
+        if sum(overruns) > len(overruns) / 2:
+            for _, file in timed:
+                file.stated = None
 
 
 def _timing_problem(

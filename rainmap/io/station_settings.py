@@ -32,6 +32,10 @@ def parse_settings(cells: Mapping[str, str]) -> dict[str, Any]:
     """Keyword arguments for `Station` from text by column name. A wrong value raises UsageError."""
     given = {name: text for name in SETTINGS if not is_blank(text := cells.get(name, "").strip())}
     values: dict[str, Any] = {name: _choice(name, given[name]) for name in _CHOICES if name in given}
+    # 1,250 may be twenty minutes, and so may 1.250 in a table with decimal commas.
+    grouping = "[,.]" if "," in cells.get("lon", "") else ","
+    if re.fullmatch(rf"\D?[1-9]\d?\d?{grouping}\d{{3}}", shift := given.get("clock_shift_s", "")):
+        raise UsageError(f"clock_shift_s {shift!r} can be read two ways. Write no thousands separator.")
     values |= {name: _number(name, given[name]) for name in _NUMBERS if name in given}
     zone = given.get("timezone")
     if zone:

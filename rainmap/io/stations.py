@@ -70,7 +70,8 @@ def read_stations(
         if _is_annotation(cells, first=number == table.cells.index[0], last=number == table.cells.index[-1]):
             continue
         cells |= {name: text for name, text in given.items() if is_blank(cells.get(name, ""))}
-        key = unicodedata.normalize("NFC", cells["station"])
+        # Names that look alike must match, in a series as in the table.
+        key = cells["station"] = unicodedata.normalize("NFC", cells["station"]).replace("\xa0", " ")
         try:
             if key in stations:
                 raise UsageError(f"{stations[key].row} has the same name. Give each place its own.")
@@ -171,13 +172,10 @@ def _check_columns(table: Table, found: dict[str, str], need_files: bool) -> Non
 def _is_annotation(cells: dict[str, str], *, first: bool, last: bool) -> bool:
     """An empty row, a row of units under the header, or a total under the table."""
     no_digits = not re.search(r"\d", cells["lon"] + cells["lat"])
-    units = first and no_digits and all(re.search("°|deg", cells[name].lower()) for name in ("lon", "lat"))
-    total = (
-        last
-        and name_key(cells["station"]) in ("total", "sum")
-        and not (cells.get("audio") or cells.get("gauge"))
-    )
-    return units or total or not any(cells.values())
+    units = first and no_digits and bool(not cells["station"] or re.search("(?i)°|deg", cells["lon"]))
+    total = last and name_key(cells["station"]) in ("total", "sum")
+    has_files = cells.get("audio") or cells.get("gauge")
+    return ((units or total) and not has_files) or not any(cells.values())
 
 
 def _station(cells: dict[str, str], folder: Path, row: str, need_files: bool) -> Station:

@@ -91,9 +91,12 @@ def read_table(path: PathLike, *, expect: Collection[str] = ()) -> Table:
     filled = np.logical_or.reduce([(cells[n] != "").to_numpy(bool) for n in cells])
     aside = (first == names[0]) & (cells[len(names) - 1] == names[-1])
     remark = first.str.startswith("#") | first.str.startswith("```")
-    if len(names) > 1:
-        remark &= cells[1] == ""  # A station may well be called #1.
-    keep = filled & ~(aside | remark).to_numpy(bool)
+    remarks = first.index[remark.to_numpy(bool)]
+    remarks = remarks[
+        ~first[remarks].str.fullmatch(r"#\s?\d.*|#[^\s#]+").to_numpy(bool)
+    ]  # Such as station #1.
+    keep = filled & ~aside.to_numpy(bool)
+    keep[cells.index.get_indexer(remarks) if len(remarks) else []] = False
     cells = cells if keep.all() else cells[keep]
     if body.count('"') % 2:
         for line in (n for column in cells for n in cells.index[cells[column].str.contains("\n")]):
@@ -149,7 +152,7 @@ def _read_rows(
     names = [str(n) for n in range(width)]
     parsed = pyarrow.csv.read_csv(
         io.BytesIO(body.encode(errors="replace") or b"\n"),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 21),
         pyarrow.csv.ParseOptions(
             delimiter=separator,
             newlines_in_values='"' in body,
@@ -162,7 +165,7 @@ def _read_rows(
     lines = np.arange(first_line, first_line + len(cells) + len(ragged))
     cells.index = np.delete(lines, np.fromiter(ragged, int) - first_line)
 
-    rows = {line: _split(text, separator) for line, text in ragged.items() if not text.startswith("# ")}
+    rows = {line: _split(text, separator) for line, text in ragged.items() if not re.match(r"# \D", text)}
     overlong = {line for line, row in rows.items() if "".join(row[width:]).strip()}
     fitted = {line: (row + [""] * width)[:width] for line, row in rows.items() if line not in overlong}
     if fitted:

@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import date, tzinfo
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.units import DAY_S, HOUR_S
@@ -44,10 +46,16 @@ def offset_s(text: str) -> float:
 
 
 def parse_times(cells: pd.Series, *, date_order: str | None, place: str) -> tuple[np.ndarray, np.ndarray]:
-    """The clock's reading in seconds since 1970, and the offset that each cell states. Either may be NaN.
+    """Seconds since 1970 on each cell's clock, and that clock's offset from UTC. Either may be NaN.
 
     A long log has few distinct dates and few distinct times of day, so each is parsed once.
     """
+    for zone, offset in ((None, np.nan), ("UTC", 0.0)):
+        with suppress(pa.ArrowInvalid):  # Arrow is several times faster where every cell is ISO 8601.
+            pa.array(cells.head(10)).cast(pa.timestamp("us", zone))
+            seconds = pa.array(cells).cast(pa.timestamp("us", zone)).cast(pa.int64()).to_numpy() / 1e6
+            return np.where(np.abs(seconds - 1e9) < 6e9, seconds, np.nan), np.full(len(cells), offset)
+
     sample = cells.iloc[:: max(1, len(cells) // 200)]
     if sample.str.match(_COMPACT).mean() > 0.5:
         cells = cells.str.replace(_COMPACT, r"\1-\2-\3 \4:\5", regex=True)

@@ -1,0 +1,60 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+
+import rainmap
+
+
+@pytest.fixture
+def site(cli):
+    Path("card").mkdir()
+    soundfile.write("card/20240601_140000.wav", np.zeros(12000), 8000)
+    Path("card/CONFIG.TXT").write_text("Gain : Medium\n")
+    Path("gauge.csv").write_text("time,rainfall_mm\n2024-06-01T12:05Z,0.2\n2024-06-01T12:10Z,1.4\n")
+    Path("stations.csv").write_text("station,lon,lat,audio,gauge\n007,13.4,52.5,card,gauge.csv\n")
+
+
+@pytest.mark.parametrize("paths", [["card", "gauge.csv"], ["stations.csv"]])
+def test_json_has_one_object_per_file(cli, site, paths):
+    sound, gauge = json.loads(cli("inspect", *paths, "--timezone", "Europe/Berlin", "--json").stdout)
+    assert (sound["start"], sound["end"]) == ("2024-06-01T12:00:00Z", "2024-06-01T12:00:01.500Z")
+    assert (sound["duration_s"], sound["sample_rate"]) == (1.5, 8000)
+    assert (gauge["start"], gauge["end"]) == ("2024-06-01T12:00:00Z", "2024-06-01T12:10:00Z")
+    assert (gauge["path"], gauge["total_mm"]) == ("gauge.csv", 1.6)
+
+
+def test_without_a_zone_no_start_is_made_up(cli, site):
+    result = cli("inspect", "card", "--json")
+    (sound,) = json.loads(result.stdout)
+    assert (sound["start"], sound["clock_start"]) == (None, "2024-06-01T14:00:00")
+    assert "--timezone" in result.stderr
+
+
+def test_sound_and_gauge_that_never_meet_are_pointed_out(cli, site):
+    result = cli("inspect", "stations.csv", "--timezone", "UTC")
+    assert "007" in result.stdout
+    assert "never overlap" in result.stderr
+    assert "never overlap" not in cli("inspect", "stations.csv", "--timezone", "+02").stderr
+
+
+def test_exit_status_tells_a_wrong_call_from_an_unreadable_file(cli, site):
+    Path("t.csv").write_text("time,temp_c\n2024-06-01T12:05Z,20\n")
+    assert "temp_c" in cli("inspect", "t.csv", status=1).stderr
+    assert "nothing at" in cli("inspect", "gone", status=2).stderr
+    assert "dmy or mdy or ymd" in cli("inspect", "gauge.csv", "--date-order", "us", status=2).stderr
+
+
+def test_a_table_of_positions_alone_is_listed(cli):
+    Path("s.csv").write_text("station,lon,lat\nS07,103.8334,1.3415\n")
+    assert "103.8334" in cli("inspect", "s.csv").stdout
+    assert json.loads(cli("inspect", "s.csv", "--json").stdout) == []
+
+
+def test_python_gets_a_data_frame(site):
+    files = rainmap.inspect(pd.read_csv("stations.csv"), timezone="UTC", clock_shift_s=-30)
+    assert files["start"][0] == pd.Timestamp("2024-06-01T13:59:30Z")
+    assert files.attrs["stations"][1]["total_mm"] == 1.6
