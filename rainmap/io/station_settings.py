@@ -47,10 +47,11 @@ def parse_settings(cells: Mapping[str, str]) -> dict[str, Any]:
     if "step" in given:
         step = given["step"] + ("" if math.isnan(parse_number(given["step"])) else "s")
         values["step_s"] = parse_duration_s(step, option="step")
+    values["column"] = given.get("column")
     gauge = {name: values.pop(name, None) for name in GaugeOptions.__dataclass_fields__}
     return values | {
         "timezone": zone,
-        "gauge_options": GaugeOptions(**gauge | {"column": given.get("column")}),
+        "gauge_options": GaugeOptions(**gauge),
         "exclude": tuple(
             _period(text, zone) for text in re.split(r"[;,|\n]", given.get("exclude", "")) if text.strip()
         ),

@@ -86,7 +86,7 @@ def inspect(
             stations += _table_stations(source, given)
         else:
             rows += found
-    summaries = []
+    summaries: list[Row] = []
     for station in stations:
         audio, logs, record = _examine_station(station)
         rows += [*audio, *logs]
