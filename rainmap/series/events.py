@@ -1,0 +1,73 @@
+"""Rain events, and splits that keep each one on one side. Neighbouring minutes sound too alike to part."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+EVENT_GAP_S = 3600.0
+_DRY_BLOCK_S = 6 * 3600.0
+
+
+def find_events(
+    start_s: np.ndarray, end_s: np.ndarray, wet: np.ndarray, *, gap_s: float = EVENT_GAP_S
+) -> np.ndarray:
+    """(event, 2): when each event starts and ends. A new one starts after `gap_s` or more without rain.
+
+    The periods may be in any order and may overlap, so several stations can be given at once.
+    """
+    wet = np.asarray(wet, bool)
+    first, last = np.asarray(start_s, float)[wet], np.asarray(end_s, float)[wet]
+    if not first.size:
+        return np.empty((0, 2))
+    order = np.argsort(first, kind="stable")
+    first, last = first[order], np.maximum.accumulate(last[order])
+    is_new = np.append(True, first[1:] - last[:-1] >= gap_s)
+    return np.column_stack([first[is_new], last[np.append(is_new[1:], True)]])
+
+
+def event_blocks(time_s: np.ndarray, events: np.ndarray, *, margin_s: float = EVENT_GAP_S / 2) -> np.ndarray:
+    """The block of each instant: the index of the event within `margin_s` of it, or a higher number.
+
+    Those higher numbers cut the dry spells into whole blocks of up to six hours.
+    """
+    time_s = np.asarray(time_s, float)
+    following = np.searchsorted(events[:, 0] - margin_s, time_s, side="right")
+    in_event = time_s < np.append(-np.inf, events[:, 1] + margin_s)[following]
+    # Both terms only ever rise with time, so their sum differs between any two dry blocks.
+    dry = np.unique((following + time_s // _DRY_BLOCK_S)[~in_event], return_inverse=True)[1]
+    block = following - 1
+    block[~in_event] = len(events) + dry
+    return block
+
+
+def split_blocks(
+    block: np.ndarray, wet: np.ndarray, shares: Sequence[float], rng: np.random.Generator
+) -> np.ndarray:
+    """The part of each row, as an index into `shares`, with whole blocks on one side.
+
+    Blocks with rain are shared out by their wet rows, and the others by their length. Each part gets a
+    block with rain if there are enough, and the first part gets the largest.
+    """
+    index = np.unique(block, return_inverse=True)[1]
+    n_rows, n_wet = np.bincount(index), np.bincount(index, np.asarray(wet, float))
+    part, wanted = np.zeros(len(n_rows), int), np.asarray(shares, float) / np.sum(shares)
+    for members, size in ((n_wet > 0, n_wet), (n_wet == 0, n_rows)):
+        order = rng.permutation(np.flatnonzero(members))
+        if not order.size:
+            continue
+        order = np.roll(order, -int(size[order].argmax()))
+        held = np.zeros(len(wanted))
+        for position, chosen in enumerate(order):
+            part[chosen] = position if position < len(held) else np.argmin((held + size[chosen] / 2) / wanted)
+            held[part[chosen]] += size[chosen]
+    return part[index]
+
+
+def split_at_random(strata: np.ndarray, shares: Sequence[float], rng: np.random.Generator) -> np.ndarray:
+    """The papers' kind of split: single rows, drawn evenly along `strata`. Its scores are optimistic."""
+    n, wanted = len(strata), np.asarray(shares, float) / np.sum(shares)
+    # Steps of the golden ratio fill the unit interval evenly over every stretch of rows.
+    position = (rng.random() + np.arange(n) * 0.6180339887498949) % 1
+    part = np.empty(n, int)
+    part[np.lexsort((rng.random(n), strata))] = np.searchsorted(np.cumsum(wanted)[:-1], position)
+    return part

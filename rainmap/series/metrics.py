@@ -1,0 +1,106 @@
+"""Scores of estimates against observations, as Alkhatib et al. 2023 and Hwang et al. 2024 report them.
+
+Pairs with a NaN on either side are dropped and counted. A zero denominator gives NaN. The papers mean
+different things by R2, so nothing here has that name: `pearson_r2` is Alkhatib's and `nse` is Hwang's.
+"""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+WET_MM_H = 0.5
+HEAVY_MM_H = 60.0
+
+
+def _ratio(numerator: float, denominator: float) -> float:
+    return float(numerator / denominator) if denominator else float("nan")
+
+
+def known_pairs(observed: ArrayLike, estimated: ArrayLike) -> tuple[np.ndarray, np.ndarray, int]:
+    """Both sides, flat and without the pairs that hold a NaN, and how many those were."""
+    o, e = np.asarray(observed, float), np.asarray(estimated, float)
+    if o.shape != e.shape:
+        raise ValueError(f"Observed values have shape {o.shape} and estimated ones {e.shape}.")
+    known = ~(np.isnan(o) | np.isnan(e))
+    return o[known], e[known], int(known.size - known.sum())
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Counts of wet and dry calls. Rain is the positive class."""
+
+    tp: int
+    fp: int
+    fn: int
+    tn: int
+
+    def scores(self) -> dict[str, float]:
+        tp, fp, fn, tn = self.tp, self.fp, self.fn, self.tn
+        recall, specificity = _ratio(tp, tp + fn), _ratio(tn, tn + fp)
+        return {
+            "accuracy": _ratio(tp + tn, tp + fp + fn + tn),
+            "balanced_accuracy": (recall + specificity) / 2,
+            "precision": _ratio(tp, tp + fp),
+            "recall": recall,
+            "specificity": specificity,
+            "far": _ratio(fp, tp + fp),
+            "csi": _ratio(tp, tp + fp + fn),  # Hwang's Eq. 11 misprints TN for FN.
+            "f1": _ratio(2 * tp, 2 * tp + fp + fn),
+        }
+
+
+def detection_scores(
+    observed: ArrayLike,
+    estimated: ArrayLike,
+    *,
+    threshold: float = WET_MM_H,
+    estimated_threshold: float | None = None,
+) -> dict[str, float]:
+    """`n`, `n_dropped`, the counts of `Confusion` and its scores. Wet is at or above `threshold`.
+
+    The default suits rates in mm/h, booleans and probabilities alike. Give `estimated_threshold` to move
+    the reference's threshold alone.
+    """
+    o, e, n_dropped = known_pairs(observed, estimated)
+    wet, called = o >= threshold, e >= (threshold if estimated_threshold is None else estimated_threshold)
+    counts = Confusion(*(int(c.sum()) for c in (wet & called, ~wet & called, wet & ~called, ~wet & ~called)))
+    return {"n": o.size, "n_dropped": n_dropped} | asdict(counts) | counts.scores()
+
+
+def amount_scores(observed: ArrayLike, estimated: ArrayLike) -> dict[str, float]:
+    """`n`, `n_dropped`, `rmse`, `mae` and `bias` in the values' unit, `pearson_r`, `pearson_r2` and `nse`."""
+    o, e, n_dropped = known_pairs(observed, estimated)
+    error = e - o
+    # A constant's deviations from its own rounded mean are not exactly zero.
+    o_spread, e_spread = (x - x.mean() if x.size and np.ptp(x) else 0 * x for x in (o, e))
+    r = _ratio(o_spread @ e_spread, np.sqrt((o_spread @ o_spread) * (e_spread @ e_spread)))
+    return {
+        "n": o.size,
+        "n_dropped": n_dropped,
+        "rmse": _ratio(error @ error, o.size) ** 0.5,
+        "mae": _ratio(np.abs(error).sum(), o.size),
+        "bias": _ratio(error.sum(), o.size),
+        "pearson_r": r,
+        "pearson_r2": r**2,
+        "nse": 1 - _ratio(error @ error, o_spread @ o_spread),
+    }
+
+
+def scores_by_class(observed_mm_h: ArrayLike, estimated_mm_h: ArrayLike) -> dict[str, dict[str, float]]:
+    """`amount_scores` of `all` intervals, the `wet` ones, and those `below_60` and `from_60` mm/h.
+
+    The observed rate decides the class.
+    """
+    o, e = np.asarray(observed_mm_h, float), np.asarray(estimated_mm_h, float)
+    heavy = o >= HEAVY_MM_H - 1e-9  # Tips summed in floating point may fall a hair short.
+    classes = {"all": np.ones(o.shape, bool), "wet": o >= WET_MM_H, "below_60": ~heavy & ~np.isnan(o)}
+    return {name: amount_scores(o[rows], e[rows]) for name, rows in (classes | {"from_60": heavy}).items()}
+
+
+def quantisation_rmse_mm_h(tip_mm: float, interval_s: float) -> float:
+    """What a perfect estimator scores against a bucket in sustained rain.
+
+    The bucket holds an unknown part of a tip at both ends of the interval.
+    """
+    return float(tip_mm / np.sqrt(6) * 3600 / interval_s)
