@@ -20,7 +20,24 @@ if TYPE_CHECKING:
 __all__ = ["RainmapError", "__version__", "demo", "estimate", "grid", "inspect", "simulate"]
 
 # In the order that `rainmap --help` lists them.
-COMMANDS = ("demo", "inspect", "estimate", "grid", "simulate")
+COMMANDS = (
+    "demo",
+    "init",
+    "inspect",
+    "estimate",
+    "calibrate",
+    "validate",
+    "grid",
+    "crossval",
+    "plot",
+    "events",
+    "export",
+    "run",
+    "detect",
+    "train",
+    "simulate",
+    "record",
+)
 
 
 def __getattr__(name: str) -> Any:

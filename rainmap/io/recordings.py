@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.stations import FileReport, Recording, Station
 from rainmap.core.time import format_instant, parse_zone
 from rainmap.io.folders import list_files
 from rainmap.io.recording_names import StatedStart, start_from_name
+from rainmap.io.summaries import SUFFIX, read_summary
 from rainmap.io.timestamps import ZoneNeeded, local_to_utc
 
 _READABLE = (
@@ -21,7 +23,7 @@ _READABLE = (
 )
 # Recordings all the same, so they are reported and not passed over.
 _TO_CONVERT = frozenset(".wac .w4v .m4a .aac .mp4 .mov .mkv .ts .avi .webm .3gp .amr .wma".split())  # noqa: SIM905
-AUDIO_SUFFIXES = frozenset(_READABLE.split()) | _TO_CONVERT
+AUDIO_SUFFIXES = frozenset(_READABLE.split()) | _TO_CONVERT | {SUFFIX}
 
 NO_ZONE = "Its name states no time zone. Give `timezone` (--timezone)."
 _TRIGGERED = re.compile(r"(?:.*_)?\d{8}_\d{6}_?T")
@@ -150,6 +152,13 @@ def _timing_problem(
 
 def _read_header(path: Path) -> AudioFile:
     file = AudioFile(path=path, stated=start_from_name(path))
+    if path.suffix.lower() == SUFFIX:
+        try:
+            summary = read_summary(path)
+            file.duration_s, file.usable_sound = float((summary["start_s"] + summary["span_s"]).max()), True
+        except (RainmapError, OSError) as error:
+            file.problem = str(error)
+        return file
     try:
         with soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path) as sound:
             frames, file.sample_rate, file.channels = sound.frames, sound.samplerate, sound.channels

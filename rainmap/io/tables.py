@@ -5,6 +5,7 @@ caller's business, given as data: the names that each column goes by.
 """
 
 import csv
+import gzip
 import io
 import re
 import unicodedata
@@ -110,7 +111,8 @@ def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise RainmapError(f"{path} is over {MAX_BYTES / 1e9:g} GB. Split it into several files.")
-        decoded = charset_normalizer.from_bytes(path.read_bytes()).best()
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as opened:
+            decoded = charset_normalizer.from_bytes(opened.read(MAX_BYTES)).best()
     except OSError as error:
         raise RainmapError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if decoded is None:

@@ -38,6 +38,7 @@ def slot_rates(slots: Slots, model: Estimator) -> SlotRates:
     hidden = (
         heard & ~wet & (could_hide_rain(slots.start_s, if_wet, wet) | (slots.clipped > _OVERDRIVEN_SHARE))
     )
+    hidden |= wet & (slots.trust < 0.05)
     flag = np.select(
         [~heard, hidden, wet & (slots.clipped > CLIPPED_SHARE), wet & (if_wet > model.info.heaviest_mm_h)],
         [Flag.SILENT, Flag.NOISY, Flag.CLIPPED, Flag.EXTRAPOLATED],
