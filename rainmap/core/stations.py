@@ -20,6 +20,8 @@ class GaugeOptions:
     step_s: float | None = None
     stamp: str | None = None
     absent_rows: str | None = None
+    sheet: str | None = None
+    gauge_id: str | None = None  # What a table of many stations calls this one, if not by its name.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,7 @@ class Station:
     timezone: str | None = None
     gauge_options: GaugeOptions = field(default_factory=GaugeOptions)
     gain_db: float = 0.0  # The recorder's gain, taken off the sound before any model hears it.
+    gain_given: bool = False  # Whether the row states `gain_db`, which then overrules the recordings' own.
     sensor: Literal["open", "enclosure"] | None = None
     clock_shift_s: float = 0.0  # Added to the recorder's clock.
     exclude: tuple[tuple[float, float], ...] = ()
@@ -45,7 +48,7 @@ class Station:
         return f"{self.row} (station {self.name})" if self.row else f"Station {self.name}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Recording:
     """An audio file whose start is known."""
 
@@ -55,6 +58,8 @@ class Recording:
     sample_rate: int
     channels: int
     time_source: str
+    gain_db: float | None = None  # As its metadata states it, relative to the maker's usual setting.
+    serial: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

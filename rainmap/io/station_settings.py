@@ -16,16 +16,16 @@ from rainmap.io.timestamps import DATE_ORDERS
 _CHOICES = {
     "unit": ("mm", "in", "mm/h", "in/h"),
     "date_order": DATE_ORDERS,
-    "kind": ("depth", "rate"),
+    "kind": ("depth", "rate", "cumulative", "tips"),
     "stamp": ("end", "start"),
     "absent_rows": ("missing", "dry"),
     "sensor": ("open", "enclosure"),
 }
-_SYNONYMS = {"inch": "in", "inches": "in", "mmhr": "mmh", "inhr": "inh"}
+_SYNONYMS = {"inch": "in", "inches": "in", "mmhr": "mmh", "inhr": "inh", "counter": "cumulative", "tip": "tips"}
 # The unit that may follow each number, and its range.
 _NUMBERS = {"tip_mm": ("mm", 0.001, 5.0), "gain_db": ("db", -120.0, 120.0), "clock_shift_s": ("s", -4e9, 4e9)}
 
-SETTINGS = ("timezone", "column", "step", "exclude", *_CHOICES, *_NUMBERS)
+SETTINGS = ("timezone", "column", "sheet", "gauge_id", "step", "exclude", *_CHOICES, *_NUMBERS)
 
 
 def parse_settings(cells: Mapping[str, str]) -> dict[str, Any]:
@@ -47,10 +47,11 @@ def parse_settings(cells: Mapping[str, str]) -> dict[str, Any]:
     if "step" in given:
         step = given["step"] + ("" if math.isnan(parse_number(given["step"])) else "s")
         values["step_s"] = parse_duration_s(step, option="step")
-    values["column"] = given.get("column")
+    values |= {name: given.get(name) for name in ("column", "sheet", "gauge_id")}
     gauge = {name: values.pop(name, None) for name in GaugeOptions.__dataclass_fields__}
     return values | {
         "timezone": zone,
+        "gain_given": "gain_db" in values,
         "gauge_options": GaugeOptions(**gauge),
         "exclude": tuple(
             _period(text, zone) for text in re.split(r"[;,|\n]", given.get("exclude", "")) if text.strip()
