@@ -41,7 +41,7 @@ def list_files(path: PathLike, suffixes: Collection[str]) -> list[Path]:
     seen: set[str] = set()
     for match in matches(path):
         if not match.is_dir():
-            files.update([str(match)] if match.suffix.lower() in suffixes else [])
+            files.update([str(match)] if ending(match.name) in suffixes else [])
             continue
         for folder, subfolders, names in os.walk(
             match, onerror=lambda e: files.add(e.filename), followlinks=True
@@ -49,10 +49,15 @@ def list_files(path: PathLike, suffixes: Collection[str]) -> list[Path]:
             real = os.path.realpath(folder)
             subfolders[:] = [] if real in seen else sorted(n for n in subfolders if not _is_hidden(n))
             if real not in seen:
-                wanted = (n for n in names if n[n.rfind(".") :].lower() in suffixes and not _is_hidden(n))
+                wanted = (n for n in names if ending(n) in suffixes and not _is_hidden(n))
                 files.update(folder + os.sep + name for name in wanted)
             seen.add(real)
     return [Path(file) for file in sorted(files)]
+
+
+def ending(name: str) -> str:
+    """A file's last suffix in lower case, or its whole name if it has none."""
+    return name[max(name.rfind("."), 0) :].lower()
 
 
 def _is_hidden(name: str) -> bool:

@@ -1,11 +1,11 @@
-"""The start time in a recording's name."""
+"""The start time, the serial and the position in a recording's name."""
 
 import re
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from rainmap.io.timestamps import offset_s
+from rainmap.io.utc_offsets import offset_s
 
 _DATE = r"(?<!\d)(?P<y>(?:19|20)\d\d)(?P<a>[-_. ]?)(?P<m>[01]\d)(?P=a)(?P<d>[0-3]\d)"
 _GAP = r"(?:[-_T$ .]|[-_ ]+(?:at[_ ])?|_?\$)"
@@ -26,17 +26,34 @@ _FOLDER_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_/]?([01]\d)[-_/]?([0-3]\d)$
 _UNIX = re.compile(r"(?<![\da-f])(1[2-9]\d{8}|2[01]\d{8})(?:\.(\d+)|(\d{3}))?(?![\da-f])", re.IGNORECASE)
 _HOURLY = re.compile(r"20[1-9]\d[01]\d[0-3]\d\d\d")
 _UNIX_HEX = re.compile(r"[56][\dA-F]{7}")
+_SERIAL = re.compile(r"([\dA-F]{16}|(?:S4[AU]|SM[AMU]|2M[AMU]|S5A)\d{5})_")  # AudioMoth, Song Meter.
+_POSITION = re.compile(r"[\[_ ]([+-]?\d\d?\.\d{3,})[ _]?([+-]?\d{1,3}\.\d{3,})")
 _EPOCH = datetime(1970, 1, 1)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class StatedStart:
     """A clock's reading in seconds since 1970, and its offset from UTC if that is stated too."""
 
     clock_s: float
     offset_s: float | None
     source: str
-    has_seconds: bool = True
+    is_rough: bool = False  # Without seconds, or worked out from the stop.
+
+
+def clock_seconds(moment: datetime) -> float:
+    return (moment - _EPOCH).total_seconds()
+
+
+def serial_from_name(name: str) -> str | None:
+    match = _SERIAL.match(name)
+    return match[1] if match else None
+
+
+def position_from_name(name: str) -> tuple[float, float] | None:
+    """Longitude and latitude, which Frontier Labs recorders write the other way round."""
+    match = _POSITION.search(name)
+    return (float(match[2]), float(match[1])) if match else None
 
 
 def start_from_name(path: Path) -> StatedStart | None:
@@ -68,9 +85,9 @@ def _spelled_out(text: str, source: str) -> StatedStart | None:
             seconds = float(f"{part.get('S') or 0}.{part.get('f') or part.get('ms') or 0}")
             zone = part["zone"] and re.sub(r"(?<=\d)[-_](?=\d)", ":", part["zone"])
             return StatedStart(
-                (moment - _EPOCH).total_seconds() + seconds,
+                clock_seconds(moment) + seconds,
                 offset_s(zone) if zone else None,
                 source,
-                "S" in part,
+                "S" not in part,
             )
     return None

@@ -1,48 +1,67 @@
 """Finding a station's recordings, and when each one starts. Only headers are read."""
 
-import os
-import re
-from dataclasses import dataclass
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import soundfile
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.stations import FileReport, Recording, Station
 from rainmap.core.time import format_instant, parse_zone
+from rainmap.io.audio import VENDOR_SUFFIXES, read_header
 from rainmap.io.folders import list_files
-from rainmap.io.recording_names import StatedStart, start_from_name
+from rainmap.io.recorder_metadata import Metadata, apply_audiomoth_settings, read_audiomoth_settings
+from rainmap.io.recording_names import StatedStart, serial_from_name, start_from_name
 from rainmap.io.summaries import SUFFIX, read_summary
 from rainmap.io.timestamps import ZoneNeeded, local_to_utc
 
-_READABLE = (
-    ".wav .wave .bwf .rf64 .w64 .flac .ogg .oga .opus .mp3 .mp2 .aif .aiff .aifc .au .snd .caf .voc .sph"
+_LOSSLESS = (
+    ".wav",
+    ".wave",
+    ".bwf",
+    ".rf64",
+    ".w64",
+    ".flac",
+    ".aif",
+    ".aiff",
+    ".aifc",
+    ".au",
+    ".snd",
+    ".caf",
 )
-# Recordings all the same, so they are reported and not passed over.
-_TO_CONVERT = frozenset(".wac .w4v .m4a .aac .mp4 .mov .mkv .ts .avi .webm .3gp .amr .wma".split())  # noqa: SIM905
-AUDIO_SUFFIXES = frozenset(_READABLE.split()) | _TO_CONVERT | {SUFFIX}
+_OTHERS = ".ogg .oga .opus .mp3 .mp2 .m4a .aac .amr .wma .wv .voc .sph .mp4 .m4v .mov .mkv .mka .ts .mts .avi .webm .3gp"
+# Frontier Labs recorders leave an unfinished file under the bare name `data`.
+AUDIO_SUFFIXES = frozenset({*_LOSSLESS, *_OTHERS.split(), *VENDOR_SUFFIXES, SUFFIX, "data"})
 
-NO_ZONE = "Its name states no time zone. Give `timezone` (--timezone)."
-_TRIGGERED = re.compile(r"(?:.*_)?\d{8}_\d{6}_?T")
+NO_ZONE = "Its start states no time zone. Give `timezone` (--timezone)."
 _EARLIEST_S = 978_307_200 + 86_400  # Clocks that were never set start in 1970, 1980, 2000 or on 2001-01-01.
+_AGREEING_S = 5.0
+_FULL_SAMPLE_RATE = 16_000
+_NO_CARRY_OVER = "A calibration made without that may not carry over."
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class AudioFile:
     """What is known of one file. With a `problem`, it cannot be placed in a station's record."""
 
     path: Path
-    stated: StatedStart | None = None
+    metadata: Metadata
+    named: StatedStart | None = None
+    stated: StatedStart | None = None  # The most trusted of the name's and the metadata's starts.
     start_s: float | None = None
     duration_s: float | None = None
     sample_rate: int = 0
     channels: int = 0
     usable_sound: bool = False
     problem: str | None = None
-    caveat: str | None = None
+    caveats: tuple[str, ...] = ()
+    sound_notes: tuple[str, ...] = ()  # These come again from `open_audio`.
 
 
 def list_audio_files(path: PathLike) -> list[Path]:
@@ -69,125 +88,232 @@ def find_recordings(station: Station) -> tuple[list[Recording], list[FileReport]
             sample_rate=file.sample_rate,
             channels=file.channels,
             time_source=file.stated.source,
+            gain_db=file.metadata.gain_db,
+            serial=file.metadata.serial and sys.intern(file.metadata.serial),
         )
-        for file in files
-        if not file.problem and file.stated and file.start_s is not None and file.duration_s
+        for file in _in_order(files)
+        if file.stated and file.start_s is not None and file.duration_s
     ]
     reports = [
         FileReport(file.path, "skipped" if file.problem else "warned", reason)
         for file in files
-        if (reason := file.problem or file.caveat) and reason != NO_ZONE
+        if (reason := file.problem or " ".join(file.caveats)) and reason != NO_ZONE
     ]
     if zoneless := [file.path for file in files if file.problem == NO_ZONE]:
-        subject = f"the names of its recordings ({len(zoneless):,}, such as {zoneless[0].name})"
+        subject = f"its recordings ({len(zoneless):,}, such as {zoneless[0].name})"
         error = ZoneNeeded.for_row(station.place, subject)
         if not recordings:
             raise error
-        reports.append(FileReport(station.audio, "skipped", str(error)))
+        reports += [FileReport(path, "skipped", str(error)) for path in zoneless]
     if not files:
         reports.append(
             FileReport(station.audio, "skipped", "It holds no recordings. Check the `audio` column.")
         )
-    return sorted(recordings, key=lambda recording: recording.start_s), reports
+    return recordings, reports
 
 
-def examine_audio(paths: list[Path], station: Station) -> list[AudioFile]:
-    """Read each file's header and time it by the station's zone and clock shift."""
-    files = [_read_header(path) for path in paths]
+def examine_audio(paths: Iterable[Path], station: Station) -> list[AudioFile]:
+    """Read each file's header and time it by the station's zone and clock shift.
+
+    If the station has no `audio`, the files may come from several recorders.
+    """
+    files = [_read_file(path) for path in paths]
     _untime_numbered_takes(files)
-    stated = [file.stated or StatedStart(np.nan, None, "") for file in files]
-    clock_s = np.array([start.clock_s for start in stated])
-    offset_s = np.array([start.offset_s for start in stated], dtype=float)
-    early = late = clock_s - offset_s
-    if station.timezone:
-        local = local_to_utc(clock_s, parse_zone(station.timezone))
-        early, late = (np.where(np.isnan(offset_s), instants, early) for instants in local)
-
-    first_with: dict[tuple[float, float | None], Path] = {}
-    for file, start_s, other_s in zip(files, early.tolist(), late.tolist(), strict=True):
-        problem = _timing_problem(file.stated, start_s, other_s, station)
-        file.problem = file.problem or problem
-        if not problem:
-            file.start_s = start_s + station.clock_shift_s
-            if not file.problem and station.audio:
-                first = first_with.setdefault((start_s, file.duration_s), file.path)
-                if first is not file.path:
-                    file.caveat = f"It has the start and the length of {first}. That time counts once."
+    _time_parts_by_name(files)
+    settings_in = cache(lambda folder: read_audiomoth_settings(Path(folder)))
+    for file in files:
+        if file.metadata.device == "AudioMoth" and file.metadata.low_gain_range is None:
+            apply_audiomoth_settings(file.metadata, settings_in(_folder(file)))
+        _choose_start(file)
+        _note_levels(file)
+    _set_starts(files, station)
+    _note_duplicates(files, one_site=station.audio is not None)
+    if station.audio:
+        _note_changes(files, station)
     return files
+
+
+def _folder(file: AudioFile) -> str:
+    return str(file.path).removesuffix(file.path.name)  # Several times as quick as `Path.parent`.
+
+
+def _read_file(path: Path) -> AudioFile:
+    file = AudioFile(path=path, metadata=Metadata(), named=start_from_name(path))
+    try:
+        if path.name.lower().endswith(SUFFIX):
+            summary = read_summary(path)
+            file.duration_s = float((summary["start_s"] + summary["span_s"]).max(initial=0))
+        else:
+            header = read_header(path)
+            file.duration_s, file.sample_rate, file.channels = (
+                header.duration_s,
+                header.sample_rate,
+                header.channels,
+            )
+            file.metadata, file.problem, file.sound_notes = (
+                header.metadata,
+                header.refusal,
+                tuple(header.notes),
+            )
+    except (RainmapError, OSError) as error:
+        file.problem = str(error)
+    file.metadata.serial = file.metadata.serial or serial_from_name(path.name)
+    file.usable_sound = not file.problem
+    return file
 
 
 def _untime_numbered_takes(files: list[AudioFile]) -> None:
     """In 20240601_0001 and 20240601_0002 the digits count takes if most files outlast the next one's start."""
-    folders: dict[Path, list[tuple[float, AudioFile]]] = {}
+    folders: dict[str, list[tuple[float, AudioFile]]] = {}
     for file in files:
-        if file.stated and not file.stated.has_seconds:
-            folders.setdefault(file.path.parent, []).append((file.stated.clock_s, file))
+        if file.named and file.named.is_rough:
+            folders.setdefault(_folder(file), []).append((file.named.clock_s, file))
     for timed in folders.values():
         overruns = [0 < b_s - a_s < (a.duration_s or 0) - 60 for (a_s, a), (b_s, _) in pairwise(timed)]
         if sum(overruns) > len(overruns) / 2:
             for _, file in timed:
-                file.stated = None
+                file.named = None
+
+
+def _time_parts_by_name(files: list[AudioFile]) -> None:
+    """An editor that splits a recording copies its header into each part, so only their names tell them apart."""
+    first_named: dict[tuple[float, str | None], float] = {}
+    split = set()
+    both = [(file, file.metadata.start, file.named) for file in files if file.metadata.start and file.named]
+    for file, header, named in both:
+        key = header.clock_s, file.metadata.serial
+        if first_named.setdefault(key, named.clock_s) != named.clock_s:
+            split.add(key)
+    for file, header, named in both if split else ():
+        key = header.clock_s, file.metadata.serial
+        # Names in another zone than the header's would move every part.
+        if key in split and abs(first_named[key] - header.clock_s) <= _AGREEING_S:
+            file.metadata.start = replace(header, clock_s=named.clock_s, source=named.source)
+
+
+def _choose_start(file: AudioFile) -> None:
+    """A header with an offset, then a name with one, then the name, then the header."""
+    header, named = file.metadata.start, file.named
+    if not (header and named):
+        file.stated = header or named
+        return
+    if header.is_rough:
+        file.stated = named
+        return
+    # One of the two may be in UTC and the other in local time.
+    apart_s = min(
+        abs(header.clock_s - named.clock_s - shift_s)
+        for shift_s in (0, (header.offset_s or 0) - (named.offset_s or 0))
+    )
+    agree = apart_s <= (60 if named.is_rough else _AGREEING_S)
+
+    def trust(start: StatedStart) -> tuple[bool, bool, bool]:
+        is_preferred = (start is header) == (agree or named.is_rough or header.offset_s is not None)
+        return start.clock_s >= _EARLIEST_S, start.offset_s is not None, is_preferred
+
+    file.stated = max(header, named, key=trust)
+    if not agree and not named.is_rough:
+        file.caveats += (
+            f"Its name and its header disagree by {apart_s:,.0f} s about the start; the "
+            f"{'header' if file.stated is header else 'name'} is used.",
+        )
+
+
+def _note_levels(file: AudioFile) -> None:
+    if file.metadata.filter:
+        file.caveats += (f"It was filtered ({file.metadata.filter}). {_NO_CARRY_OVER}",)
+    if file.metadata.low_gain_range:
+        file.caveats += ("It was recorded in the low gain range, where light rain may be too faint.",)
+    if 0 < file.sample_rate < _FULL_SAMPLE_RATE:
+        file.caveats += (
+            f"It holds nothing above {file.sample_rate / 2000:g} kHz, so a calibration made at a higher "
+            "sample rate may not carry over.",
+        )
+
+
+def _set_starts(files: list[AudioFile], station: Station) -> None:
+    stated = [file.stated or StatedStart(np.nan, None, "") for file in files]
+    clock_s = np.array([start.clock_s for start in stated])
+    offset_s = np.array([None if station.force_timezone else start.offset_s for start in stated], dtype=float)
+    early = late = clock_s - offset_s
+    if zone := station.force_timezone or station.timezone:
+        local = local_to_utc(clock_s, parse_zone(zone))
+        early, late = (np.where(np.isnan(offset_s), instants, early) for instants in local)
+    for file, start_s, other_s in zip(files, early.tolist(), late.tolist(), strict=True):
+        if problem := _timing_problem(file.stated, start_s, other_s, zone, station.clock_shift_s):
+            file.problem = file.problem or problem
+            continue
+        file.start_s = start_s + station.clock_shift_s
+        if file.metadata.created_s and file.duration_s and file.stated and not station.force_timezone:
+            # On phones the name is the local start, and this stamp the stop in UTC.
+            error_s = start_s + file.duration_s - file.metadata.created_s
+            if _AGREEING_S < abs(error_s) < 86_400 and abs((error_s + 450) % 900 - 450) <= _AGREEING_S:
+                hours = round((file.stated.clock_s - start_s + error_s) / 900) / 4
+                file.caveats += (f"Its header puts its clock at UTC{hours:+g} h. Check `timezone`.",)
 
 
 def _timing_problem(
-    stated: StatedStart | None, early_s: float, late_s: float, station: Station
+    stated: StatedStart | None, early_s: float, late_s: float, zone: str | None, shift_s: float
 ) -> str | None:
     if stated is None:
-        return "Its name holds no start time. Name it like 20240601_120000.wav, with the year first."
-    if stated.clock_s + station.clock_shift_s < _EARLIEST_S:
+        return (
+            "Neither its header nor its name holds a start time. "
+            "Name it like 20240601_120000.wav, with the year first."
+        )
+    if stated.clock_s + shift_s < _EARLIEST_S:
         return (
             f"It is dated {format_instant(stated.clock_s)[:10]}, so the recorder's clock was never set. "
-            "Give the seconds to add as `clock_shift_s`."
+            "Give the seconds to add as `clock_shift_s`, or put the true start in its name."
         )
-    if stated.offset_s is None and not station.timezone:
+    if stated.offset_s is None and not zone:
         return NO_ZONE
     if early_s != late_s:
         return (
-            f"Its time {'occurs twice' if late_s > early_s else 'never occurs'} in {station.timezone}, "
+            f"Its time {'occurs twice' if late_s > early_s else 'never occurs'} in {zone}, "
             "as the clocks change. If the recorder keeps one offset all year, give that as `timezone`; "
             "otherwise add the offset to the name, as in 20241027_023000+0200.wav."
         )
     return None
 
 
-def _read_header(path: Path) -> AudioFile:
-    file = AudioFile(path=path, stated=start_from_name(path))
-    if path.suffix.lower() == SUFFIX:
-        try:
-            summary = read_summary(path)
-            file.duration_s, file.usable_sound = float((summary["start_s"] + summary["span_s"]).max()), True
-        except (RainmapError, OSError) as error:
-            file.problem = str(error)
-        return file
-    try:
-        with soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path) as sound:
-            frames, file.sample_rate, file.channels = sound.frames, sound.samplerate, sound.channels
-    except (soundfile.SoundFileError, TypeError):  # TypeError: soundfile wants the layout of a .raw file.
-        file.problem = _why_unreadable(path)
-        return file
-    if frames >= 2**62:
-        file.problem = "It was never finished, and does not state its length. Convert it to WAV."
-        return file
-    file.duration_s = frames / file.sample_rate
-    if not frames and path.stat().st_size > 4096:
-        file.problem = "Its header was never finished, and states no audio. Repair it in an audio editor."
-    elif not frames:
-        file.problem = "It holds a header and no audio."
-    elif _TRIGGERED.fullmatch(path.stem):
-        file.problem = (
-            "It is a triggered recording, which leaves out the quiet moments. Record without a trigger."
-        )
-    file.usable_sound = not file.problem
-    return file
+def _in_order(files: list[AudioFile]) -> list[AudioFile]:
+    """The usable files by start. Of two that start together the first is heard, so the better comes first."""
+    usable = [file for file in files if not file.problem]
+    return sorted(
+        usable, key=lambda f: (f.start_s, not f.path.name.lower().endswith(_LOSSLESS), -f.sample_rate)
+    )
 
 
-def _why_unreadable(path: Path) -> str:
-    try:
-        with path.open("rb") as stream:
-            if not stream.read(1):
-                return "It is empty (0 bytes)."
-    except OSError as error:
-        return f"It cannot be opened: {error.strerror}. Check its permissions."
-    if path.suffix.lower() in _TO_CONVERT:
-        return f"rainmap does not read {path.suffix.lower()} files. Convert it to WAV or FLAC."
-    return "It is damaged, or not audio. Copy it from the recorder again."
+def _note_duplicates(files: list[AudioFile], *, one_site: bool) -> None:
+    first_at: dict[tuple[float | None, str | None], AudioFile] = {}
+    for file in _in_order(files):
+        serial = file.metadata.serial
+        if not (one_site or serial):
+            continue
+        first = first_at.setdefault((file.start_s, None if one_site else serial), file)
+        if first is file:
+            continue
+        if serial and first.metadata.serial not in (None, serial):
+            file.caveats += (
+                f"Recorder {first.metadata.serial} covers the same time, which counts once. "
+                "If the two stand apart, give each its own row.",
+            )
+        else:
+            file.caveats += (f"It is a duplicate: it starts with {first.path}. That time counts once.",)
+
+
+def _note_changes(files: list[AudioFile], station: Station) -> None:
+    """Point out the files that differ from most of a station's."""
+    usable = [file for file in files if not file.problem]
+    for what, values in (
+        ("recorder", [file.metadata.serial for file in usable]),
+        ("gain", [file.metadata.gain for file in usable]),
+        ("sample rate", [file.sample_rate for file in usable]),
+    ):
+        counts = Counter(filter(None, values)).most_common()
+        for file, value in zip(usable, values, strict=True) if len(counts) > 1 else ():
+            if value and value != counts[0][0]:
+                file.caveats += (
+                    f"Its {what} is {value}, where most of station {station.name} have {counts[0][0]}. "
+                    "A calibration may not carry over.",
+                )

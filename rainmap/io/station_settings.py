@@ -14,18 +14,35 @@ from rainmap.io.tables import is_blank, name_key, parse_number
 from rainmap.io.timestamps import DATE_ORDERS
 
 _CHOICES = {
-    "unit": ("mm", "in", "mm/h", "in/h"),
+    "unit": ("mm", "in", "mm/h", "in/h", "tips"),
     "date_order": DATE_ORDERS,
     "kind": ("depth", "rate", "cumulative", "tips"),
     "stamp": ("end", "start"),
     "absent_rows": ("missing", "dry"),
     "sensor": ("open", "enclosure"),
 }
-_SYNONYMS = {"inch": "in", "inches": "in", "mmhr": "mmh", "inhr": "inh", "counter": "cumulative", "tip": "tips"}
+_SYNONYMS = {
+    "inch": "in",
+    "inches": "in",
+    "mmhr": "mmh",
+    "inhr": "inh",
+    "counter": "cumulative",
+    "tip": "tips",
+}
 # The unit that may follow each number, and its range.
 _NUMBERS = {"tip_mm": ("mm", 0.001, 5.0), "gain_db": ("db", -120.0, 120.0), "clock_shift_s": ("s", -4e9, 4e9)}
 
-SETTINGS = ("timezone", "column", "sheet", "gauge_id", "step", "exclude", *_CHOICES, *_NUMBERS)
+SETTINGS = (
+    "timezone",
+    "force_timezone",
+    "column",
+    "sheet",
+    "gauge_id",
+    "step",
+    "exclude",
+    *_CHOICES,
+    *_NUMBERS,
+)
 
 
 def parse_settings(cells: Mapping[str, str]) -> dict[str, Any]:
@@ -37,26 +54,29 @@ def parse_settings(cells: Mapping[str, str]) -> dict[str, Any]:
     if re.fullmatch(rf"\D?[1-9]\d?\d?{grouping}\d{{3}}", shift := given.get("clock_shift_s", "")):
         raise UsageError(f"clock_shift_s {shift!r} can be read two ways. Write no thousands separator.")
     values |= {name: _number(name, given[name]) for name in _NUMBERS if name in given}
-    zone = given.get("timezone")
-    if zone:
-        zone = zone.replace("\u2212", "-")
-        hours = parse_number(zone)
-        if re.search("[.,]", zone) and hours * 4 % 1 == 0:  # A spreadsheet's 5.5 or -3.0.
-            zone = f"UTC{'-' if hours < 0 else '+'}{int(abs(hours)):02}:{round(abs(hours) % 1 * 60):02}"
-        parse_zone(zone)
+    values |= {name: _zone(given[name]) for name in ("timezone", "force_timezone") if name in given}
+    zone = values.get("timezone") or values.get("force_timezone")
     if "step" in given:
         step = given["step"] + ("" if math.isnan(parse_number(given["step"])) else "s")
         values["step_s"] = parse_duration_s(step, option="step")
     values |= {name: given.get(name) for name in ("column", "sheet", "gauge_id")}
     gauge = {name: values.pop(name, None) for name in GaugeOptions.__dataclass_fields__}
     return values | {
-        "timezone": zone,
         "gain_given": "gain_db" in values,
         "gauge_options": GaugeOptions(**gauge),
         "exclude": tuple(
             _period(text, zone) for text in re.split(r"[;,|\n]", given.get("exclude", "")) if text.strip()
         ),
     }
+
+
+def _zone(text: str) -> str:
+    zone = text.replace("\u2212", "-")
+    hours = parse_number(zone)
+    if re.search("[.,]", zone) and hours * 4 % 1 == 0:  # A spreadsheet's 5.5 or -3.0.
+        zone = f"UTC{'-' if hours < 0 else '+'}{int(abs(hours)):02}:{round(abs(hours) % 1 * 60):02}"
+    parse_zone(zone)
+    return zone
 
 
 def _choice(name: str, text: str) -> str:

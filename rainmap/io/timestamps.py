@@ -12,9 +12,9 @@ import pyarrow as pa
 from rainmap.core.errors import RainmapError
 from rainmap.core.units import DAY_S, HOUR_S
 from rainmap.io.tables import parse_numbers
+from rainmap.io.utc_offsets import OFFSET, offset_s
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
-OFFSET = r"z|(?:utc|gmt)?\s?[+-](?:0?\d|1[0-4])(?::?[0-5]\d)?|utc|gmt"
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _CLOCK = re.compile(
@@ -33,16 +33,6 @@ class ZoneNeeded(RainmapError):
             f"{place}: {subject} state no time zone. Fill in the station table's `timezone` column, or pass "
             "--timezone, with the zone that the clock was set to: UTC, Europe/Berlin or UTC+05:30, say."
         )
-
-
-def offset_s(text: str) -> float:
-    """Seconds east of UTC in text that matches `OFFSET`."""
-    match = re.search(r"([+-])(\d\d?):?(\d\d)?$", text)
-    if not match:
-        return 0.0
-    digits = re.sub(r"\D", "", match[0])
-    hours, minutes = (digits[:-2], digits[-2:]) if len(digits) > 2 else (digits, "0")
-    return (-1 if match[1] == "-" else 1) * (int(hours) * HOUR_S + int(minutes) * 60.0)
 
 
 def parse_times(cells: pd.Series, *, date_order: str | None, place: str) -> tuple[np.ndarray, np.ndarray]:

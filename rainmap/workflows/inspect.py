@@ -133,7 +133,10 @@ def _loose_rows(path: Path, loose: Station) -> list[Row] | None:
     if not (audio or logs):
         raise RainmapError(f"{path} holds no recordings and no gauge logs. Check the path.")
     # Audio with no start is of use without a station, so here it is a caveat.
-    audio = [replace(f, problem=None, caveat=f.problem) if f.usable_sound else f for f in audio]
+    audio = [
+        replace(f, problem=None, caveats=(f.problem, *f.caveats)) if f.usable_sound and f.problem else f
+        for f in audio
+    ]
     return [*(_audio_row(file, None) for file in audio), *(_log_row(file, None) for file in logs)]
 
 
@@ -150,7 +153,13 @@ def _row(path: Path, station: str | None, kind: str, skipped: bool, reason: str 
 
 
 def _audio_row(file: AudioFile, station: str | None) -> Row:
-    return _row(file.path, station, "recording", bool(file.problem), file.problem or file.caveat) | {
+    return _row(
+        file.path,
+        station,
+        "recording",
+        bool(file.problem),
+        file.problem or " ".join(file.caveats + file.sound_notes),
+    ) | {
         "start": file.start_s,
         "end": None if file.start_s is None or file.duration_s is None else file.start_s + file.duration_s,
         "duration_s": file.duration_s,
