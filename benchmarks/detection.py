@@ -1,6 +1,7 @@
 """Rain or no rain in real clips, by models that never met their source recordings.
 
-Each clip is a station of its own and goes through `rainmap.estimate`, which takes about ten minutes in all.
+`train MODELS` builds the shipped model's detectors once per fold: minutes on a GPU, hours on two cores.
+`score MODELS` makes each clip a station of its own and runs `rainmap.estimate` on it.
 """
 
 import logging
@@ -13,16 +14,14 @@ import pandas as pd
 import typer
 
 import rainmap
-from rainmap.workflows.shipped import Corpus, build_corpus, build_default, labelled_clips
+from rainmap.models.store import SHIPPED
+from rainmap.models.torch_support import training_device
+from rainmap.workflows.denoiser_training import fit_detectors
+from rainmap.workflows.shipped import N_FRAMES, labelled_clips, labelled_files
+from rainmap.workflows.training_sounds import mixed_frames
 
-
-def estimated_mm(corpus: Corpus, held: pd.DataFrame, folder: Path) -> pd.Series:
-    build_default(corpus, folder / "model", left_out=held["source"].unique())
-    table = pd.DataFrame(
-        {"station": held.index.astype(str), "lon": 0, "lat": 0, "audio": held["timed"], "timezone": "UTC"}
-    )
-    series = rainmap.estimate(table, model=folder / "model", cache=folder / "cache")
-    return pd.Series(series["rainfall"].values[0], held.index)
+app = typer.Typer()
+DATA = Path("../shared/data")
 
 
 def folds(labels: pd.DataFrame, count: int, seed: int) -> list[pd.DataFrame]:
@@ -45,31 +44,50 @@ def counts(labels: pd.DataFrame, depth: pd.Series) -> dict[str, float]:
     }
 
 
-def score(corpus: Corpus, clips: Path, repeats: int) -> None:
-    labels, rows, wrong = labelled_clips(clips), {}, []
+def trials(labels: pd.DataFrame, deals: int) -> dict[str, list[pd.DataFrame]]:
+    """The clips that each model of each trial leaves out."""
+    by_fold = {f"five folds, deal {seed + 1}": folds(labels, 5, seed) for seed in range(deals)}
+    return by_fold | {f"{name} left out whole": [held] for name, held in labels.groupby("set")}
+
+
+@app.command()
+def train(
+    models: Path, data: Path = DATA, deals: int = 3, frames: int = N_FRAMES, device: str = "auto"
+) -> None:
+    mixed = mixed_frames(labelled_files(data / "audio"), frames)
+    for trial, parts in trials(labelled_clips(data / "audio"), deals).items():
+        for fold, held in enumerate(parts):
+            unmet = ~np.isin(mixed["sources"], held["source"]).any(axis=1)
+            fit_detectors(mixed.rows(unmet), models / trial / str(fold), device=training_device(device))
+
+
+def estimated_mm(detectors: Path, held: pd.DataFrame) -> pd.Series:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        labels["timed"] = [
-            str(folder / f"clip{i}_20240601_120000{path.suffix}") for i, path in enumerate(labels["path"])
+        shutil.copytree(
+            SHIPPED / "default", folder / "model"
+        )  # For the intensity, which scores nothing here.
+        shutil.copytree(detectors, folder / "model", dirs_exist_ok=True)
+        audio = [
+            shutil.copy(path, folder / f"clip{i}_20240601_120000{path.suffix}")
+            for i, path in held["path"].items()
         ]
-        for row in labels.itertuples():
-            shutil.copy(row.path, row.timed)
-        for seed in range(repeats):
-            depth = pd.concat(
-                [estimated_mm(corpus, held, folder) for held in folds(labels, 5, seed)]
-            ).sort_index()
-            rows[f"five folds, deal {seed + 1}"] = counts(labels, depth)
-            wrong.append(labels["class"][np.sign(depth) != labels["rain"]])
-        for name, held in labels.groupby("set"):
-            rows[f"{name} left out whole"] = counts(held, estimated_mm(corpus, held, folder))
-    print(pd.DataFrame.from_dict(rows, orient="index").round(3).to_string(na_rep="-"))
-    print("Wrong clips per deal:", (pd.concat(wrong).value_counts() / repeats).round(1).to_dict())
+        table = pd.DataFrame({"station": held.index.astype(str), "lon": 0, "lat": 0, "audio": audio})
+        series = rainmap.estimate(table, model=folder / "model", timezone="UTC", cache=folder / "cache")
+    return pd.Series(series["rainfall"].values[0], held.index)
 
 
-def main(data: Path = Path("../shared/data"), repeats: int = 3, size: int = 24_000) -> None:
+@app.command()
+def score(models: Path, data: Path = DATA, deals: int = 3) -> None:
     logging.disable(logging.WARNING)
-    score(build_corpus(data / "audio", size=size), data / "audio", repeats)
+    labels, rows = labelled_clips(data / "audio"), {}
+    for trial, parts in trials(labels, deals).items():
+        depth = pd.concat(estimated_mm(models / trial / str(fold), held) for fold, held in enumerate(parts))
+        tried = labels.loc[depth.index]
+        wrong = tried["class"][np.sign(depth) != tried["rain"]].value_counts()
+        rows[trial] = counts(tried, depth) | {"wrong": ", ".join(f"{n} {kind}" for kind, n in wrong.items())}
+    print(pd.DataFrame.from_dict(rows, orient="index").round(3).to_string(na_rep="-"))
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    app()

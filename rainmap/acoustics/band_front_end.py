@@ -27,4 +27,8 @@ class BandFrontEnd(FrontEnd):
         return {
             "bands": band_statistics(density, level_db).astype(np.float16),
             "traits": frame_traits(level_db, spectrum).astype(np.float16),
-        }
+        } | self.further_columns(level_db)
+
+    def further_columns(self, level_db: np.ndarray) -> dict[str, np.ndarray]:
+        """What a subclass makes of the (frame, band, column) levels while they are at hand."""
+        return {}

@@ -18,6 +18,8 @@ class Readings:
     signal
         (frame, channel), above zero and growing with the rain: band powers, or simply a rate in mm/h.
         NaN for a channel that the recording lacks.
+    noise
+        The factor by which other sound has raised `signal`, where the method can tell.
     traits
         (frame, trait): further numbers for `Estimator.predictors`. There may be none.
     """
@@ -26,3 +28,4 @@ class Readings:
     trust: np.ndarray
     signal: np.ndarray
     traits: np.ndarray
+    noise: np.ndarray | float = 1.0

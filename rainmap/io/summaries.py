@@ -42,10 +42,15 @@ def read_summary(path: Path, front_end: dict[str, Any] | None = None) -> Summary
         header = json.loads(body[8 : 8 + int.from_bytes(body[:8], "little")])
         about = json.loads(header["__metadata__"]["rainmap"])
         check_format("summary", about["format_version"], "It")
-        if front_end is not None and about["front_end"] != front_end:
+        if front_end is not None and _layout(about["front_end"]) != _layout(front_end):
             raise RainmapError(
                 f"It was made for another model's front end ({about['front_end']}). Use that model as --model."
             )
         return Summary(safetensors.numpy.load(body), tuple(about["notes"]))
     except (ValueError, KeyError, safetensors.SafetensorError) as error:
         raise RainmapError("It is not a rainmap summary. Remove it from the folder.") from error
+
+
+def _layout(front_end: dict[str, Any]) -> dict[str, Any]:
+    """A recorder's summaries keep their meaning when the denoiser's weights are renewed."""
+    return {name: value for name, value in front_end.items() if name != "weights"}

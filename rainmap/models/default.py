@@ -1,16 +1,18 @@
-"""The default model: trees decide wet or dry, a power law carries the level, and trees correct it."""
+"""The default model: a CNN and trees decide wet or dry, a power law carries the level, and trees correct it."""
 
 from pathlib import Path
 
 import numpy as np
 
-from rainmap.acoustics.band_front_end import BandFrontEnd
 from rainmap.core.readings import Readings
 from rainmap.core.sound import Summary
+from rainmap.models.denoiser import ERROR_DB, EXCESS_DB, LOGIT, DenoisingFrontEnd
 from rainmap.models.estimator import Estimator, ModelInfo
 from rainmap.models.trees import Trees
 
 RAIN_BANDS = slice(4, 12)  # 0.8 to 7 kHz: above wind and engines, and held by a 16 kHz recorder.
+N_RAIN_BANDS = RAIN_BANDS.stop - RAIN_BANDS.start
+_TOLERATED_DB = 0.6  # A frame whose level is this uncertain counts half.
 _ALWAYS_HELD = slice(4, 9)
 _MEAN_ORDER = 0.3
 
@@ -18,6 +20,15 @@ _MEAN_ORDER = 0.3
 def steady_power(summary: Summary, gain_db: float = 0.0) -> np.ndarray:
     """(frame, rain band): the power that the quieter moments of each frame still reach."""
     return 10 ** ((summary["bands"][:, RAIN_BANDS, 0].astype(float) - gain_db) / 10)
+
+
+def noise_factor(summary: Summary) -> np.ndarray:
+    """(frame, rain band): how many times the denoiser thinks that other sound has raised the power."""
+    return 10 ** (summary["verdict"][:, EXCESS_DB].astype(float).clip(0) / 10)
+
+
+def trust(summary: Summary) -> np.ndarray:
+    return 1 / (1 + (summary["verdict"][:, ERROR_DB].astype(float) / _TOLERATED_DB) ** 2)
 
 
 def log_level(power: np.ndarray, usual_shape: np.ndarray) -> np.ndarray:
@@ -52,21 +63,24 @@ def wet_features(summary: Summary, grain: np.ndarray, gain_db: float = 0.0) -> n
 
 class DefaultModel(Estimator):
     signal_is_power = True
-    n_channels, n_traits = RAIN_BANDS.stop - RAIN_BANDS.start, 1
+    n_channels, n_traits = N_RAIN_BANDS, 1
 
     def __init__(self, folder: Path, info: ModelInfo) -> None:
         super().__init__(folder, info)
-        self.front_end = BandFrontEnd()
+        self.front_end = DenoisingFrontEnd(folder / "denoiser.onnx")
         self._wet, self._correction = Trees(folder / "wet.json"), Trees(folder / "correction.json")
         self._usual_shape = np.array(info.parameters["usual_shape"])
         self._intercept, self._exponent = info.parameters["intercept"], info.parameters["exponent"]
 
     def read(self, summary: Summary, gain_db: float) -> Readings:
         grain = texture(summary)
+        by_trees = self._wet(wet_features(summary, grain, gain_db)).clip(1e-4, 1 - 1e-4)
+        log_odds = (np.log(by_trees / (1 - by_trees)) + summary["verdict"][:, LOGIT]) / 2
         return Readings(
-            wet=self._wet(wet_features(summary, grain, gain_db)),
-            trust=np.ones(len(summary)),
+            wet=1 / (1 + np.exp(-log_odds)),
+            trust=trust(summary),
             signal=steady_power(summary, gain_db),
+            noise=noise_factor(summary),
             traits=self._correction(grain)[:, None],
         )
 

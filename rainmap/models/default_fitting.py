@@ -7,7 +7,7 @@ import numpy as np
 import xgboost
 
 from rainmap.core.sound import Summary
-from rainmap.models.default import log_level, steady_power, texture, wet_features
+from rainmap.models.default import log_level, noise_factor, steady_power, texture, trust, wet_features
 
 _TREES = {"tree_method": "hist", "max_bin": 64, "subsample": 0.7, "colsample_bytree": 0.3}
 
@@ -15,9 +15,7 @@ _TREES = {"tree_method": "hist", "max_bin": 64, "subsample": 0.7, "colsample_byt
 def fit_wet_trees(
     frames: Summary, is_wet: np.ndarray, weight: np.ndarray, *, seed: int = 0
 ) -> xgboost.Booster:
-    """Wet and dry count equally, whatever their numbers."""
-    balanced = weight * len(weight) / 2 / np.where(is_wet, weight[is_wet].sum(), weight[~is_wet].sum())
-    table = xgboost.DMatrix(wet_features(frames, texture(frames)), is_wet, weight=balanced)
+    table = xgboost.DMatrix(wet_features(frames, texture(frames)), is_wet, weight=weight)
     settings = {
         "objective": "binary:logistic",
         "max_depth": 5,
@@ -25,7 +23,7 @@ def fit_wet_trees(
         "min_child_weight": 8,
         "seed": seed,
     }
-    return xgboost.train(_TREES | settings, table, 300)
+    return xgboost.train(_TREES | settings, table, 400)
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,9 @@ def fit_intensity(
 
     The trees never see the level. So they cannot flatten the law, which alone decides how far it extrapolates.
     """
-    site = np.unique(site, return_inverse=True)[1]
+    clear = (trust(frames) > 0.2) & (frames["clipped"] < 1e-3)
+    frames, floor, rate_mm_h = frames.rows(clear), floor[clear], rate_mm_h[clear]
+    site = np.unique(site[clear], return_inverse=True)[1]
 
     def site_means(values: np.ndarray) -> np.ndarray:
         return np.bincount(site, values) / np.bincount(site)
@@ -51,7 +51,7 @@ def fit_intensity(
     def within(values: np.ndarray) -> np.ndarray:
         return values - site_means(values)[site]
 
-    power = steady_power(frames)
+    power = steady_power(frames) / noise_factor(frames)
     power = np.maximum(power - floor, 0.05 * power)
     log_power = np.log(power)
     usual_shape = np.exp(np.nanmedian(log_power - log_power[:, :1], axis=0))

@@ -102,7 +102,7 @@ def pool(summary: Summary, readings: Readings, slot_s: int, *, after_s: float = 
     rainy, dry = wet * np.maximum(readings.trust, 1e-4), 1 - wet
     scalars = [np.ones_like(wet), wet, rainy, dry, readings.trust, rainy * summary["clipped"][heard]]
     vectors = [
-        rainy[:, None] * readings.signal,
+        rainy[:, None] * readings.signal / readings.noise,
         dry[:, None] * np.log(readings.signal),
         rainy[:, None] * readings.traits,
     ]

@@ -1,7 +1,7 @@
 """Training sounds: real and simulated rain and noise, mixed and put through many recorders and codecs."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,8 @@ from rainmap.simulation.randomness import (
 )
 
 _SAMPLE_RATES = {8000: 0.1, 16_000: 0.25, 22_050: 0.2, 32_000: 0.3, 44_100: 0.15}
+# Those most like rain come up more often.
+_SYNTHETIC = (*noises.URBAN, *noises.NATURAL, noises.hiss, noises.hiss, noises.stream, noises.surf)
 _PER_SITE = 12  # Building a site costs more than a frame of its sound.
 
 
@@ -53,24 +55,41 @@ def random_rain(site: RainSound, n: int, rate_mm_h: float, rng: np.random.Genera
     return site.render(n, rate_mm_h, drops.shares(np.array([rate_mm_h]), rng)[0], drops.diameter_mm, rng)
 
 
-def mixtures(clips: Sequence[Clip], count: int, rng: np.random.Generator) -> Iterator[Mixture]:
-    """Half with rain and half without. Every source recording is drawn equally often."""
-    pools: dict[bool, dict[int, list[Clip]]] = {True: {}, False: {}}
-    for clip in clips:
-        pools[clip.is_rain].setdefault(clip.group, []).append(clip)
-    rain_pool, noise_pool = list(pools[True].values()), list(pools[False].values())
-    synthetic = (*noises.URBAN, *noises.NATURAL, noises.hiss, noises.hiss, noises.stream, noises.surf)
+class _Sources:
+    """Draws every source recording equally often, however many clips were cut from it."""
 
-    def excerpt(pool: list[list[Clip]], n: int, sample_rate: int) -> tuple[np.ndarray, int]:
-        group = pool[rng.integers(len(pool))]
+    def __init__(self, clips: Iterable[Clip]) -> None:
+        by_group: dict[int, list[Clip]] = {}
+        for clip in clips:
+            by_group.setdefault(clip.group, []).append(clip)
+        self.groups = list(by_group.values())
+
+    def excerpt(self, n: int, sample_rate: int, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+        group = self.groups[rng.integers(len(self.groups))]
         clip = group[rng.integers(len(group))]
         return _varied(clip, n, sample_rate, rng), clip.group
 
-    def noise(n: int, sample_rate: int) -> tuple[np.ndarray, int]:
-        if noise_pool and rng.random() < 0.6:
-            return excerpt(noise_pool, n, sample_rate)
-        return at_unit_power(synthetic[rng.integers(len(synthetic))](n, sample_rate, rng)), -1
 
+class Noises:
+    """Real and synthetic sounds that are not rain."""
+
+    def __init__(self, clips: Sequence[Clip]) -> None:
+        self._real = _Sources(clip for clip in clips if not clip.is_rain)
+
+    def draw(self, n: int, sample_rate: int, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+        """Samples of unit power, and their source recording; -1 if synthetic."""
+        if self._real.groups and rng.random() < 0.6:
+            return self._real.excerpt(n, sample_rate, rng)
+        return _synthetic(n, sample_rate, rng), -1
+
+
+def _synthetic(n: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
+    return at_unit_power(_SYNTHETIC[rng.integers(len(_SYNTHETIC))](n, sample_rate, rng))
+
+
+def mixtures(clips: Sequence[Clip], count: int, rng: np.random.Generator) -> Iterator[Mixture]:
+    """Half with rain and half without."""
+    real_rain, noise = _Sources(clip for clip in clips if clip.is_rain), Noises(clips)
     for index in range(count):
         if index % _PER_SITE == 0:
             site = random_site(rng)
@@ -80,18 +99,16 @@ def mixtures(clips: Sequence[Clip], count: int, rng: np.random.Generator) -> Ite
         floor = microphone.floor(n, sample_rate, rng)
         has_rain, rain_group, noise_group = index % 2 == 0, -1, -1
         rain = other = np.zeros(n, np.float32)
-        if has_rain and rain_pool and rng.random() < 0.45:
-            rain, rain_group = excerpt(rain_pool, n, sample_rate)
+        if has_rain and real_rain.groups and rng.random() < 0.45:
+            rain, rain_group = real_rain.excerpt(n, sample_rate, rng)
             floor *= rng.random() < 0.5  # It has a floor of its own.
         elif has_rain:
             rain = random_rain(site, n, log_uniform(rng, 0.5, 200), rng)
         if rng.random() < (0.4 if has_rain else 0.9):
-            other, noise_group = noise(n, sample_rate)
+            other, noise_group = noise.draw(n, sample_rate, rng)
             other *= amplitude_of(rng.normal(-1, 8)) * (rain.std() if has_rain else 1)
             if not has_rain and rng.random() < 0.25:
-                other += amplitude_of(rng.normal(-6, 8)) * at_unit_power(
-                    synthetic[rng.integers(len(synthetic))](n, sample_rate, rng)
-                )
+                other += amplitude_of(rng.normal(-6, 8)) * _synthetic(n, sample_rate, rng)
             if not has_rain and noise_group >= 0:
                 floor *= rng.random() < 0.5
         heard_rain = microphone.hear(rain, sample_rate) + floor

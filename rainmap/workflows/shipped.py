@@ -1,32 +1,23 @@
 """Rebuilds the shipped default model: ``python -m rainmap.workflows.shipped FOLDER_OF_LABELLED_CLIPS``."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import typer
 
-from rainmap.acoustics.band_front_end import BandFrontEnd
-from rainmap.core.sound import ArraySound, Summary, join_summaries
-from rainmap.io.clips import read_clips
-from rainmap.models.default import steady_power
-from rainmap.models.default_fitting import IntensityFit, fit_intensity, fit_wet_trees
+from rainmap.core.sound import Summary
+from rainmap.models.default_fitting import fit_intensity
 from rainmap.models.estimator import ModelInfo
 from rainmap.models.store import SHIPPED, save_info
+from rainmap.models.torch_support import training_device
 from rainmap.models.trees import save_trees
-from rainmap.simulation.microphones import Microphone
-from rainmap.simulation.mixtures import Clip, mixtures, random_rain, random_site
-from rainmap.simulation.randomness import log_uniform
-from rainmap.workflows.scheduling import run_batches, worker_count
+from rainmap.workflows.denoiser_training import fit_detectors
+from rainmap.workflows.training_sounds import HEAVIEST_MM_H, Files, LabelledFile, mixed_frames, site_frames
 
-_PER_BATCH = 240
-_HEAVIEST_MM_H = 200.0
+N_FRAMES = 60_000
 
 _DATA = """They combine real clips, simulated rain and synthetic noise at 8 to 44.1 kHz, at many gains, with
-clipping, and through Vorbis and MP3. Intensity was learnt from simulated rain alone, at 1 to 200 mm/h on random surfaces."""
+clipping, and through Vorbis and MP3. Intensity was learnt from simulated rain alone, at 1.5 to 200 mm/h on random surfaces."""
 _SCORES = """These weights learnt from every clip. The scores in `docs/evidence.md` come from models built the same
 way with whole source recordings left out, and from simulated sites that no model met."""
 _LIMITS = """No real sound with a measured rain rate was available, so the scale is an assumption until a station is
@@ -64,116 +55,39 @@ def clip_credit(folder: Path) -> str:
     return "\n".join([_SETS, *lists])
 
 
-@cache
-def _clips(folder: Path) -> list[Clip]:
-    labels = labelled_clips(folder)
-    sounds = read_clips(labels["path"])
-    return [
-        Clip(*sounds[row.path], bool(row.rain), row.source)
-        for row in labels.itertuples()
-        if row.path in sounds
-    ]
-
-
-def _listen(samples: np.ndarray, sample_rate: int) -> Summary:
-    return BandFrontEnd().listen(ArraySound(samples, sample_rate))
-
-
-def _decibels_above(louder: Summary, quieter: Summary) -> float:
-    return float(np.nanmean(10 * np.log10(steady_power(louder) / steady_power(quieter))))
-
-
-def _mixed_frames(job: tuple[Path, int]) -> Summary:
-    frames = []
-    for mixture in mixtures(_clips(job[0]), _PER_BATCH, np.random.default_rng([1, job[1]])):
-        frame = _listen(mixture.samples, mixture.sample_rate)
-        if "bands" not in frame.columns:
-            continue
-        excess_db = np.nan
-        if mixture.without_noise is not None and mixture.without_rain is not None:
-            rain, floor = (
-                _listen(s, mixture.sample_rate) for s in (mixture.without_noise, mixture.without_rain)
-            )
-            if "bands" not in rain.columns or (
-                "bands" in floor.columns and _decibels_above(rain, floor) < 1.5
-            ):
-                continue  # Rain that the recorder cannot hear teaches nothing.
-            excess_db = _decibels_above(frame, rain)
-        labels = {"excess_db": [excess_db], "sources": [[mixture.rain_group, mixture.noise_group]]}
-        frames.append(
-            (0.0, Summary(frame.columns | {name: np.array(value) for name, value in labels.items()}))
-        )
-    return join_summaries(frames)
-
-
-def _site_frames(seed: int) -> Summary:
-    """One simulated site in rain of many rates."""
-    rng = np.random.default_rng([2, seed])
-    site, microphone = random_site(rng), Microphone.random(rng)
-    n, frames = 5 * site.sample_rate, []
-    floor = steady_power(_listen(microphone.floor(n, site.sample_rate, rng), site.sample_rate))
-    for _ in range(24):
-        rate_mm_h = log_uniform(rng, 1, _HEAVIEST_MM_H)
-        frame = _listen(
-            microphone.record(random_rain(site, n, rate_mm_h, rng), site.sample_rate, rng), site.sample_rate
-        )
-        labels = {"floor": floor, "rate_mm_h": np.array([rate_mm_h]), "site": np.array([seed])}
-        frames.append((0.0, Summary(frame.columns | labels)))
-    joined = join_summaries(frames)
-    return joined.rows(joined["clipped"] < 1e-3)
-
-
-@dataclass(frozen=True)
-class Corpus:
-    mixed: Summary  # With `excess_db`, which is NaN in dry frames, and the `sources` that were mixed.
-    intensity: IntensityFit
-    credit: str
-
-
-def build_corpus(clips: Path, *, size: int, workers: int | None = None) -> Corpus:
-    count = worker_count(workers, work_s=size / 50)
-    mixed = run_batches(_mixed_frames, [(clips, seed) for seed in range(size // _PER_BATCH)], workers=count)
-    sites = join_summaries(
-        (0.0, part) for part in run_batches(_site_frames, range(size // 60), workers=count)
-    )
-    return Corpus(
-        join_summaries((0.0, part) for part in mixed),
-        fit_intensity(sites, sites["floor"], sites["rate_mm_h"], sites["site"]),
-        clip_credit(clips),
+def labelled_files(folder: Path) -> Files:
+    return tuple(
+        LabelledFile(row.path, bool(row.rain), row.source) for row in labelled_clips(folder).itertuples()
     )
 
 
-def build_default(corpus: Corpus, folder: Path, *, left_out: Sequence[int] = ()) -> None:
-    """Train on every mixture in which none of the `left_out` source recordings took part."""
-    frames = corpus.mixed.rows(np.isin(corpus.mixed["sources"], left_out).sum(axis=1) == 0)
-    # Rain that is drowned cannot be told from no rain.
-    weight = np.where(frames["excess_db"] > 6, 0.0, 1.0)
-    folder.mkdir(parents=True, exist_ok=True)
-    save_trees(fit_wet_trees(frames, np.isfinite(frames["excess_db"]), weight), folder / "wet.json")
-    save_trees(corpus.intensity.correction, folder / "correction.json")
+def build_default(clips: Path, mixed: Summary, folder: Path, *, device: str) -> None:
+    fit_detectors(mixed, folder, device=device)
+    sites = site_frames(labelled_files(clips), folder / "denoiser.onnx", len(mixed) // 2)
+    fit = fit_intensity(sites, sites["floor"], sites["rate_mm_h"], sites["site"])
+    save_trees(fit.correction, folder / "correction.json")
     info = ModelInfo(
         method="default",
-        trained_on="wet or dry: real clips and simulated sound; intensity: simulated rain only",
-        scatter=corpus.intensity.scatter,
-        site_sd=corpus.intensity.site_sd,
-        heaviest_mm_h=_HEAVIEST_MM_H,
-        parameters=corpus.intensity.parameters,
+        trained_on="wet or dry and noise: real clips and simulated sound; intensity: simulated rain only",
+        scatter=fit.scatter,
+        site_sd=fit.site_sd,
+        heaviest_mm_h=HEAVIEST_MM_H,
+        parameters=fit.parameters,
     )
     card = {
-        "Data": f"{len(frames):,} mixed frames for wet or dry. {_DATA}",
+        "Data": f"The denoiser and the wet-or-dry trees learnt from {len(mixed):,} mixed frames. {_DATA}",
         "Split and scores": _SCORES,
         "Limits": _LIMITS,
         "Rebuilding": _REBUILDING,
-        "Credit": corpus.credit,
+        "Credit": clip_credit(clips),
     }
     save_info(info, folder, card=card)
 
 
-def rebuild(clips: Path, out: Path = SHIPPED / "default", size: int = 24_000) -> None:
-    build_default(build_corpus(clips, size=size), out)
+def rebuild(clips: Path, out: Path = SHIPPED / "default", device: str = "auto") -> None:
+    device = training_device(device)
+    build_default(clips, mixed_frames(labelled_files(clips), N_FRAMES), out, device=device)
 
 
 if __name__ == "__main__":
-    from rainmap.workflows import shipped  # Under its own name, by which workers import it.
-
-    typer.run(shipped.rebuild)
+    typer.run(rebuild)
