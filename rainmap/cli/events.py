@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rainmap.cli.export import GridCrs, Layer, NameColumn
+from rainmap.cli.terminal import format_table
+
+
+def events(
+    source: Annotated[Path, typer.Argument(help="A station series or a grid.")] = Path("series.nc"),
+    catchments: Annotated[Path | None, typer.Option(help="Polygons to average a grid over.")] = None,
+    name_column: NameColumn = None,
+    layer: Layer = None,
+    grid_crs: GridCrs = None,
+    gap: Annotated[str, typer.Option(help="This long without rain ends a storm.")] = "1h",
+    min_depth_mm: Annotated[float, typer.Option(help="Rain makes a storm only where it reaches this.")] = 0.5,
+    timezone: Annotated[str | None, typer.Option(help="Zone to show times in. [default: UTC]")] = None,
+    out: Annotated[Path | None, typer.Option(help="CSV file to write. [default: print the table]")] = None,
+) -> None:
+    """List the storms, with their depths and peak intensities at each station or catchment."""
+    options = dict(locals())
+    from rainmap.workflows.events import events as find
+
+    table = find(**options)
+    if out is not None:
+        typer.echo(f"Wrote {out}: {table['event'].nunique():,} storms in {len(table):,} rows.")
+    elif table.empty:
+        typer.echo(f"No storm reaches {min_depth_mm:g} mm.")
+    else:
+        for event, rows in table.groupby("event"):
+            start, end = rows["start"].iloc[0], rows["end"].iloc[0]
+            typer.echo(f"Storm {event}: {start:%Y-%m-%d %H:%M %Z} to {end:%Y-%m-%d %H:%M %Z}")
+            typer.echo(format_table(rows.drop(columns=["event", "start", "end"]).round(2)) + "\n")

@@ -1,0 +1,70 @@
+"""Where the cells of any raster lie: a rain grid's, a DEM's or an export's."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from pyproj import CRS
+
+_EARTH_RADIUS_M = 6_371_007.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lattice:
+    """Equal rectangles in the units of `crs`, numbered row by row from the south-west corner."""
+
+    crs: "CRS | None"  # None where a file does not say; its units are then taken as metres.
+    west: float
+    south: float
+    dx: float
+    dy: float
+    nx: int
+    ny: int
+
+    @property
+    def size(self) -> int:
+        return self.nx * self.ny
+
+    @property
+    def x_edges(self) -> np.ndarray:
+        return self.west + np.arange(self.nx + 1) * self.dx
+
+    @property
+    def y_edges(self) -> np.ndarray:
+        return self.south + np.arange(self.ny + 1) * self.dy
+
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        return self.west, self.south, self.west + self.nx * self.dx, self.south + self.ny * self.dy
+
+    @property
+    def is_geographic(self) -> bool:
+        return self.crs is not None and self.crs.is_geographic
+
+    @property
+    def unit_m(self) -> float:
+        """Metres in one unit of y."""
+        factor = 1.0 if self.crs is None else self.crs.axis_info[0].unit_conversion_factor
+        return factor * _EARTH_RADIUS_M if self.is_geographic else factor
+
+    def areas_m2(self, cells: np.ndarray) -> np.ndarray:
+        area = np.full(cells.shape, self.dx * self.dy * self.unit_m**2)
+        if self.is_geographic:
+            area *= np.cos(np.radians(self.south + (cells // self.nx + 0.5) * self.dy))
+        return area
+
+    def meets(self, bounds: tuple[float, float, float, float]) -> bool:
+        west, south, east, north = self.bounds
+        return bounds[0] < east and bounds[2] > west and bounds[1] < north and bounds[3] > south
+
+    @property
+    def crs_name(self) -> str:
+        code = None if self.crs is None else self.crs.to_epsg()
+        return f"EPSG:{code}" if code else "an unstated CRS" if self.crs is None else "a custom CRS"
+
+    def __str__(self) -> str:
+        unit = "degrees" if self.is_geographic else "m" if self.unit_m == 1 else "ft"
+        size = f"{self.dx:g}" if np.isclose(self.dx, self.dy) else f"{self.dx:g} x {self.dy:g}"
+        return f"{self.nx:,} x {self.ny:,} cells of {size} {unit} in {self.crs_name}"

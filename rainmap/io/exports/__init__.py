@@ -1,0 +1,1 @@
+"""The files that flood models read. `formats` describes each; the other modules write them."""

@@ -1,0 +1,199 @@
+"""The lines that each model's own files need. They hold no user's text but the catchments' ASCII ids."""
+
+import json
+from xml.sax.saxutils import escape
+
+from rainmap.core.units import format_duration
+from rainmap.io.exports.job import Job
+from rainmap.io.exports.text import swmm_files
+
+CONFIG = "config.txt"
+
+
+def swmm(job: Job) -> dict[str, str]:
+    start, end = (job.clock.local(instant_s) for instant_s in job.run_s)
+    hours, minutes = divmod(round(job.clock.step_s / 60), 60)
+    gauges = "".join(
+        f'{gauge} VOLUME {hours}:{minutes:02} 1.0 FILE "{name}" {gauge} MM\n'
+        for name, part in swmm_files(job)
+        for gauge in job.ids[part]
+    )
+    return {
+        CONFIG: f"""\
+; For the .inp file, beside the rain files. The clock is {job.clock.zone}. Run on past the rain to see all its runoff.
+; In [SUBCATCHMENTS], give each subcatchment its gauge: see swmm-catchments.tsv.
+[OPTIONS]
+START_DATE {start:%m/%d/%Y}
+START_TIME {start:%H:%M:%S}
+REPORT_START_DATE {start:%m/%d/%Y}
+REPORT_START_TIME {start:%H:%M:%S}
+END_DATE {end:%m/%d/%Y}
+END_TIME {end:%H:%M:%S}
+
+[RAINGAGES]
+{gauges}"""
+    }
+
+
+def _sfincs_times(job: Job) -> dict[str, str]:
+    """SFINCS blends the rain across each stamp, so by default its run takes in a zero frame at each end."""
+    clock, (start_s, end_s) = job.clock, job.run_s
+    start_s -= clock.step_s if clock.model_start_s is None else 0
+    end_s += clock.step_s if clock.model_end_s is None else 0
+    times = {"tref": start_s, "tstart": start_s, "tstop": end_s}
+    return {key: f"{clock.local(instant_s):%Y%m%d %H%M%S}" for key, instant_s in times.items()}
+
+
+def sfincs(job: Job) -> dict[str, str]:
+    settings = _sfincs_times(job) | {"netamprfile": "rain.nc", "dtwnd": 10, "storecumprcp": 1}
+    lines = "".join(f"{key} = {value}\n" for key, value in settings.items())
+    return {
+        CONFIG: f"! For sfincs.inp. The clock is {job.clock.zone}, and the model must be in {job.cells.crs_name}.\n"
+        f"! Keep this dtwnd: the default samples the rain only every 30 minutes.\n{lines}"
+    }
+
+
+def hydromt(job: Job) -> dict[str, str]:
+    assert job.cells.crs is not None
+    times = ", ".join(f'{key}="{value}"' for key, value in _sfincs_times(job).items())
+    return {
+        "cat.yml": f"""\
+rain:
+  path: rain.nc
+  data_type: RasterDataset
+  driver: netcdf
+  crs: {json.dumps(job.cells.crs.to_epsg() or job.cells.crs.to_wkt())}
+  rename: {{rainfall: precip}}
+""",
+        CONFIG: f"""\
+# Python, for a model opened as SfincsModel(..., data_libs=["cat.yml"]). The clock is {job.clock.zone}.
+model.setup_config({times})
+model.setup_precip_forcing_from_grid("rain", cumulative_input=True, time_label="right")
+# SFINCS samples the rain every dtwnd seconds, and takes x and y as corners where HydroMT gives centres.
+model.setup_config(dtwnd=10, storecumprcp=1)
+rain = model.forcing["precip_2d"].sortby("y")
+dx, dy = rain.raster.res
+model.forcing["precip_2d"] = rain.assign_coords(x=rain.x - dx / 2, y=rain.y - dy / 2)
+""",
+    }
+
+
+def lisflood_fp(job: Job) -> dict[str, str]:
+    start_s, end_s = job.run_s
+    return {
+        CONFIG: f"# For the .par file. The run starts at {job.clock.show(start_s)} {job.clock.zone}, and may last "
+        f"longer.\n# The rain fits only the DEM that --like named.\n"
+        f"dynamicrainfile rain.nc\nsim_time {end_s - start_s:.0f}\n"
+    }
+
+
+def _hec_window(job: Job) -> str:
+    months = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+    start, end = (
+        f"{moment:%d}{months[moment.month - 1]}{moment:%Y %H:%M}"
+        for moment in map(job.clock.local, job.run_s)
+    )
+    return f"{start} to {end} ({job.clock.zone})"
+
+
+def hec_ras(job: Job) -> dict[str, str]:
+    return {
+        CONFIG: f"""\
+In the Unsteady Flow editor's Meteorological Data tab, set Precipitation to Gridded, from GDAL Raster File(s).
+Import rain.nc, variable rainfall, as a depth per interval (period-cumulative) in mm: not a rate, and not inches.
+Leave First Timestep Duration empty: the first band is a zero frame, there to be dropped.
+Simulation time window: {_hec_window(job)}.
+The .u## file then holds these lines. Pasting them is not enough, as the import also copies the rain.
+
+Precipitation Mode=Enable
+Met BC=Precipitation|Mode=Gridded
+Met BC=Precipitation|Gridded Source=GDAL Raster File(s)
+Met BC=Precipitation|Gridded GDAL Filename=.\\rain.nc
+Met BC=Precipitation|Gridded GDAL Group=rainfall
+"""
+    }
+
+
+def hec_hms(job: Job) -> dict[str, str]:
+    return {
+        CONFIG: f"""\
+Import rain.nc, variable rainfall, to DSS with the gridded data importer (Vortex). It becomes PER-CUM, in mm.
+Add that DSS file as a precipitation gridset, and choose Gridded Precipitation in the meteorologic model.
+The stamps are already on the model's clock, so set no time shift.
+Control specifications: {_hec_window(job)}, time interval {format_duration(job.clock.step_s)}.
+"""
+    }
+
+
+def delft3d_fm(job: Job) -> dict[str, str]:
+    start, end = (job.clock.local(instant_s) for instant_s in job.run_s)
+    midnight = start.replace(hour=0, minute=0, second=0)
+    meteo = """\
+[Meteo]
+quantity = rainfall
+forcingFile = rain.nc
+forcingFileType = netcdf
+interpolationMethod = linearSpaceTime
+operand = O
+"""
+    return {
+        "rain.ext": f"[General]\nfileVersion = 2.01\nfileType = extForce\n\n{meteo}",
+        CONFIG: f"""\
+# For the .mdu file. The clock is {job.clock.zone}, and the mesh must be in {job.cells.crs_name}.
+# The rain must span the run: for a longer one, export again with --model-start and --model-end.
+[Time]
+RefDate = {start:%Y%m%d}
+Tzone = 0
+Tunit = S
+TStart = {(start - midnight).total_seconds():.0f}
+TStop = {(end - midnight).total_seconds():.0f}
+
+[External Forcing]
+ExtForceFileNew = rain.ext
+Rainfall = 1
+
+# If the model has an .ext file already, add the [Meteo] block of rain.ext to it.
+""",
+    }
+
+
+def fews(job: Job) -> dict[str, str]:
+    cells = job.cells
+    assert cells.crs is not None
+    zone, named = cells.crs.utm_zone, {4326: "WGS 1984", 28992: "Rijks Driehoekstelsel"}
+    is_utm = zone and (cells.crs.to_epsg() or 0) // 100 in (326, 327)
+    datum = f"UTM{zone}" if is_utm else named.get(cells.crs.to_epsg() or 0, cells.crs_name)
+    return {
+        CONFIG: f"""\
+<!-- The import module. Times are UTC, and P.obs is accumulative, in mm. -->
+<importType>NETCDF-CF_GRID</importType>
+<timeStep unit="second" multiplier="{job.clock.step_s:.0f}"/>
+<!-- With catchments, import fews-hyetographs.nc as NETCDF-CF_TIMESERIES: fews-catchments.tsv has the ids. -->
+<!-- The id map. -->
+<parameter internal="P.obs" external="rainfall"/>
+<!-- grids.xml. Check that your FEWS knows the geoDatum by this name. -->
+<regular locationId="rainmap">
+  <rows>{cells.ny}</rows>
+  <columns>{cells.nx}</columns>
+  <geoDatum>{escape(datum)}</geoDatum>
+  <firstCellCenter>
+    <x>{cells.west + cells.dx / 2:.12g}</x>
+    <y>{cells.bounds[3] - cells.dy / 2:.12g}</y>
+  </firstCellCenter>
+  <xCellSize>{cells.dx:.12g}</xCellSize>
+  <yCellSize>{cells.dy:.12g}</yCellSize>
+</regular>
+"""
+    }
+
+
+def geotiff(job: Job) -> dict[str, str]:
+    step = format_duration(job.clock.step_s)
+    return {
+        CONFIG: f"Each band of rain.tif is the depth in mm over {step}. Its description is when that ended.\n"
+    }
+
+
+def table(job: Job) -> dict[str, str]:
+    step = format_duration(job.clock.step_s)
+    return {CONFIG: f"Each row of rain.csv is the depth in mm over the {step} that ended at its time.\n"}

@@ -1,0 +1,76 @@
+"""What an export tells its user: the figures that the model should report, and how far to trust them."""
+
+from pathlib import Path
+from typing import Any
+
+from rainmap.core.units import format_duration
+from rainmap.io.exports.job import Job
+
+_MAX_CONFIG_LINES = 24
+
+
+def describe_export(
+    jobs: list[Job], record: dict[str, Any], out: Path, config_path: Path, config: str
+) -> str:
+    job, clock = jobs[0], jobs[0].clock
+    where = str(job.lattice) if job.lattice else f"{job.n_places:,} series"
+    lines = [
+        f"Wrote the rain for {job.format.title} to {out}: {clock.n_steps:,} steps of "
+        f"{format_duration(clock.step_s)}, {where}."
+    ]
+    lines += [
+        f"Hyetographs for {other.n_places:,} catchments are in {other.format.file}." for other in jobs[1:]
+    ]
+    lines.append(f"Observed period: {clock.show(clock.start_s)} to {clock.show(clock.end_s)} {clock.zone}.")
+    if any(job.zero_frames) or (job.format.gaps == "never" and any(clock.steps_beyond())):
+        lines.append(
+            "Outside that period the model gets zero rain. That is padding, not an observation or a forecast."
+        )
+    lines += _amounts(job, record) + _caveats(job, record)
+    shown = config.splitlines()
+    if len(shown) > _MAX_CONFIG_LINES:
+        shown[_MAX_CONFIG_LINES - 4 :] = [f"... and {len(shown) - _MAX_CONFIG_LINES + 4:,} more lines"]
+    return "\n".join([*lines, "", f"{config_path}:", *shown])
+
+
+def _amounts(job: Job, record: dict[str, Any]) -> list[str]:
+    if record["depth_mm"] is None:
+        return ["No rain is known in this area and period."]
+    total = f"{record['depth_mm']:.3f} mm over {record['area_km2']:,.6g} km2 ({record['volume_m3']:,.0f} m3)"
+    if record["coverage"] < 1:
+        lines = [
+            f"Gaps were kept. The {min(record['coverage'], 0.999):.1%} of values that are known add up to {total}."
+        ]
+    else:
+        lines = [f"The model should report a mean depth of {total}."]
+    if depths := [depth for depth in record.get("member_depths_mm", []) if depth is not None]:
+        lines.append(
+            f"{len(depths)} ensemble members, from {min(depths):.3f} to {max(depths):.3f} mm, are in member_*."
+        )
+    peak, grid_peak = record["peak_mm_h"], record["grid_peak_mm_h"]
+    averaged = (
+        f", {peak / grid_peak:.0%} of the grid's {grid_peak:.1f} mm/h" if peak < 0.995 * grid_peak else ""
+    )
+    lines.append(f"Highest rate: {peak:.1f} mm/h{averaged}.")
+    if "crossval_peak_ratio" in record:
+        lines.append(
+            f"Peaks: at stations left out, the map returns {record['crossval_peak_ratio']:.0%} of the heaviest 1% of "
+            "readings." + ("" if depths else " rainmap grid --members restores what a map flattens.")
+        )
+    else:
+        lines.append(
+            "Peaks: a map flattens them between stations, and this grid does not record by how much."
+        )
+    return lines
+
+
+def _caveats(job: Job, record: dict[str, Any]) -> list[str]:
+    lines = []
+    if "fill_method" in record:
+        lines.append(
+            f"Filled, not measured: {100 * record['fill_share']:.3g}% of the grid's values, by "
+            f"{record['fill_method']}. That added {record['fill_added_mm']:.3f} mm."
+        )
+    if record.get("calibrated") == "no":
+        lines.append("UNCALIBRATED: no gauge stands behind these amounts, which may be off severalfold.")
+    return lines

@@ -1,0 +1,175 @@
+"""The storms in a station series or a grid."""
+
+import logging
+from contextlib import ExitStack
+from datetime import UTC
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.files import PathLike, refuse_overwriting, written_whole
+from rainmap.core.provenance import provenance
+from rainmap.core.time import parse_zone
+from rainmap.core.units import format_duration, parse_duration_s
+from rainmap.io.catchments import read_catchments
+from rainmap.io.exports.job import BLOCK_VALUES
+from rainmap.io.exports.text import as_text
+from rainmap.io.fields import is_field, open_field
+from rainmap.io.netcdf import edges_of, to_datetime64
+from rainmap.io.series import read_series
+from rainmap.series.gaps import Reader
+from rainmap.series.storms import PEAK_MINUTES, find_storms, storm_statistics
+from rainmap.spatial.areas import whole_area
+from rainmap.workflows.areal import CellReader, over_catchments, place_field
+
+logger = logging.getLogger(__name__)
+
+MAX_ROWS = 20_000_000
+
+
+def events(
+    source: PathLike | xr.Dataset = "series.nc",
+    *,
+    catchments: PathLike | pd.DataFrame | None = None,
+    name_column: str | None = None,
+    layer: str | None = None,
+    grid_crs: Any = None,
+    gap: str = "1h",
+    min_depth_mm: float = 0.5,
+    timezone: str | None = None,
+    out: PathLike | None = None,
+) -> pd.DataFrame:
+    """List the storms in a station series or a grid, with a row for each station or catchment in each.
+
+    Parameters
+    ----------
+    source
+        A series, or a grid. A grid gives the mean over each of `catchments`, or else over all of it.
+    gap
+        This long without rain ends a storm.
+    min_depth_mm
+        Rain makes a storm only where it reaches this depth.
+    timezone
+        The zone of `start` and `end`. By default UTC.
+    out
+        A CSV file to write as well.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `event`, its `start` and `end`, `station` or `catchment`, `depth_mm`, `duration_min`, `peak_5min_mm_h` to
+        `peak_60min_mm_h`, `coverage` and `complete`. Where `coverage` is under 1 the figures are lower bounds.
+    """
+    gap_s, zone = parse_duration_s(gap, option="--gap"), UTC if timezone is None else parse_zone(timezone)
+    if not min_depth_mm >= 0:
+        raise UsageError(f"--min-depth-mm {min_depth_mm} is not a depth. Give a number from 0 up.")
+    if out is not None:
+        if Path(out).suffix.lower() != ".csv" or Path(out).is_dir():
+            raise UsageError(f"Cannot write the events to {out}. Name a file that ends in .csv.")
+        refuse_overwriting(out, [source, catchments])
+    with ExitStack() as stack:
+        if is_field(source):
+            field = stack.enter_context(open_field(source))
+            place_field(field, grid_crs)
+            areas, places = whole_area(field.lattice), {"catchment": ["grid"]}
+            if catchments is not None:
+                outlines = read_catchments(catchments, field.lattice, name_column=name_column, layer=layer)
+                areas, places = over_catchments(outlines, field.lattice), {"catchment": outlines.names}
+            cells, attrs = CellReader(field, areas, field.members[0]), field.attrs
+            table = _storms(
+                lambda steps: areas.means(cells(steps)), field.edges_s, places, cells.run, gap_s, min_depth_mm
+            )
+            table["calibrated"] = field.is_calibrated
+        else:
+            series = stack.enter_context(read_series(source))
+            if catchments is not None:
+                raise UsageError(
+                    "--catchments needs a grid, and this is a station series. Run rainmap grid first."
+                )
+            places, attrs = {"station": [str(name) for name in series["station"].values]}, series.attrs
+            rain, run = series["rainfall"].variable, max(1, BLOCK_VALUES // series.sizes["station"])
+            table = _storms(
+                lambda steps: rain[steps].values, edges_of(series), places, run, gap_s, min_depth_mm
+            )
+            table["calibrated"] = np.tile(_calibrated(series), len(table) // series.sizes["station"])
+    for column in ("start", "end"):
+        table[column] = pd.DatetimeIndex(to_datetime64(table[column].to_numpy()), tz=UTC).tz_convert(zone)
+    if not table["calibrated"].all():
+        logger.warning(
+            "Where calibrated is False, no gauge stands behind the amounts: they may be off severalfold."
+        )
+    table.attrs = provenance("series", "events", source=source, gap=gap, min_depth_mm=min_depth_mm)
+    table.attrs |= {key: str(attrs[key]) for key in ("model", "model_training") if key in attrs}
+    if out is not None:
+        _write(table, next(iter(places)), out)
+    return table
+
+
+def _calibrated(series: xr.Dataset) -> np.ndarray:
+    """As for a grid: other people's networks are gauges."""
+    trusted = np.full(series.sizes["station"], "calibration" not in series and "model" not in series.attrs)
+    for name, values in (("instrument", ["gauge"]), ("calibration", ["gauge", "neighbours"])):
+        if name in series:
+            trusted |= np.isin(series[name].values, values)
+    return trusted
+
+
+def _storms(
+    read: Reader,
+    edges_s: np.ndarray,
+    places: dict[str, list[str]],
+    run: int,
+    gap_s: float,
+    min_depth_mm: float,
+) -> pd.DataFrame:
+    ((kind, names),) = places.items()
+    n_steps, step_s = edges_s.size - 1, float(edges_s[1] - edges_s[0])
+    if not step_s:
+        raise RainmapError(
+            "The series has one time and no bounds, so its rain has no duration. Give a longer one."
+        )
+    n_unknown = 0
+
+    def counted(first: int) -> np.ndarray:
+        nonlocal n_unknown
+        rain = read(slice(first, min(first + run, n_steps)))
+        n_unknown += int(np.isnan(rain).all(axis=1).sum())
+        return rain
+
+    storms = find_storms(
+        map(counted, range(0, n_steps, run)), gap_steps=gap_s / step_s, min_depth_mm=min_depth_mm
+    )
+    if n_unknown:
+        logger.warning(
+            "No %s knows %d of the %d steps. A storm in them cannot be listed.", kind, n_unknown, n_steps
+        )
+    if len(storms) * len(names) > MAX_ROWS:
+        raise RainmapError(
+            f"{len(storms):,} storms at {len(names):,} places pass the limit of {MAX_ROWS:,} rows. "
+            "Raise --min-depth-mm."
+        )
+    if len(storms) and step_s > 60 * PEAK_MINUTES[0]:
+        logger.info("Peaks shorter than the record's %s steps are unknown.", format_duration(step_s))
+    # With no storm, the first step stands in for one and gives the columns.
+    spans = storms.tolist() or [(0, 1)]
+    found = [storm_statistics(read, *span, n_steps=n_steps, step_s=step_s, run=run) for span in spans]
+    event = np.repeat(np.arange(len(storms)), len(names))
+    columns = {"event": event + 1, "start": edges_s[storms[event, 0]], "end": edges_s[storms[event, 1]]}
+    figures = {key: np.concatenate([storm[key] for storm in found])[: event.size] for key in found[0]}
+    return pd.DataFrame(columns | {kind: pd.Series(names * len(storms), dtype=str)} | figures)
+
+
+def _write(table: pd.DataFrame, kind: str, out: PathLike) -> None:
+    """As in a series' CSV, the attributes are columns that are filled in the first row only."""
+    rows = table.assign(**{kind: table[kind].map(as_text)})
+    for column in ("start", "end"):
+        codes, moments = pd.factorize(table[column])
+        rows[column] = np.array([moment.isoformat() for moment in moments], object)[codes]
+    for key, value in table.attrs.items():
+        rows[key] = pd.Series([as_text(str(value))]).reindex(rows.index)
+    with written_whole(out) as draft:
+        rows.to_csv(draft, index=False, float_format="%.6g")

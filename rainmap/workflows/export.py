@@ -1,0 +1,331 @@
+"""A rain field to the files that one flood model reads."""
+
+import logging
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import UTC
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.files import PathLike
+from rainmap.core.flags import Flag
+from rainmap.core.progress import progress
+from rainmap.core.provenance import provenance
+from rainmap.core.time import format_instant, parse_zone
+from rainmap.core.units import HOUR_S, format_duration, parse_duration_s, parse_length_m
+from rainmap.io.catchments import read_catchments
+from rainmap.io.exports.clock import Clock, Time, set_clock
+from rainmap.io.exports.configs import CONFIG
+from rainmap.io.exports.folder import publishing
+from rainmap.io.exports.formats import find_format
+from rainmap.io.exports.job import Format, Job, Sums
+from rainmap.io.exports.text import as_text
+from rainmap.io.fields import Field, open_field
+from rainmap.reports.export import describe_export
+from rainmap.series.gaps import Filling, GapFiller
+from rainmap.spatial.areas import Areas
+from rainmap.workflows.areal import CellReader, SecondSource, parse_crs, place_field
+from rainmap.workflows.export_plan import plan_files
+
+logger = logging.getLogger(__name__)
+
+_CARRIED = ("model", "model_training", "method", "calibrated", "institution", "license", "licence")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Gaps:
+    """What the user allows for unknown rain."""
+
+    filling: Filling
+    second_source: SecondSource | None
+    keep: bool
+
+
+def export(
+    grid: PathLike | xr.Dataset = "grid.nc",
+    *,
+    to: str,
+    out: PathLike,
+    catchments: PathLike | pd.DataFrame | None = None,
+    name_column: str | None = None,
+    layer: str | None = None,
+    like: PathLike | None = None,
+    crs: Any = None,
+    res: str | float | None = None,
+    grid_crs: Any = None,
+    timezone: str | None = None,
+    start: Time = None,
+    end: Time = None,
+    model_start: Time = None,
+    model_end: Time = None,
+    fill: str | Sequence[str] = (),
+    max_gap: str = "15min",
+    fill_from: PathLike | xr.Dataset | None = None,
+    keep_gaps: bool = False,
+    allow_uncalibrated: bool = False,
+    members: bool = True,
+) -> pd.DataFrame:
+    """Write a grid's rain for one flood model into the folder `out`, with the model's configuration lines.
+
+    The options are those of ``rainmap export --help``. `catchments` may be a GeoDataFrame.
+
+    Returns
+    -------
+    pandas.DataFrame
+        What the model should report: `area_km2`, `depth_mm`, `volume_m3` and `peak_mm_h`, with `coverage` (the
+        share of values that are known). There is a row for each `catchment`, or else one for the whole area,
+        and for each `member` (0 is the field itself). ``attrs["summary"]`` is the text that the command prints.
+    """
+    name, form = find_format(to)
+    zone = UTC if timezone is None else parse_zone(timezone)
+    model_crs, resolution_m = (
+        parse_crs(crs, "--crs"),
+        None if res is None else parse_length_m(res, option="--res"),
+    )
+    given = {"catchments": catchments, "like": like, "crs": crs, "res": res, "timezone": timezone}
+    given |= {"start": start, "end": end, "model_start": model_start, "model_end": model_end}
+    given = {key: str(value) if hasattr(value, "isoformat") else value for key, value in given.items()}
+    record: dict[str, Any] = provenance("grid", "export", grid=grid, to=name, out=out, **given)
+    with ExitStack() as stack:
+        field = stack.enter_context(open_field(grid))
+        other = None if fill_from is None else stack.enter_context(open_field(fill_from))
+        place_field(field, grid_crs)
+        clock = set_clock(
+            field.edges_s,
+            zone,
+            start=start,
+            end=end,
+            model_start=model_start,
+            model_end=model_end,
+            on_step=form.starts_on_step,
+        )
+        _check_steps(form, clock, field)
+        gaps = _gap_policy(form, field, fill, max_gap, other, keep_gaps)
+        record |= _description(field, other, clock, allow_uncalibrated)
+        outlines = None
+        if catchments is not None:
+            outlines = read_catchments(catchments, field.lattice, name_column=name_column, layer=layer)
+        files = plan_files(name, field, clock, outlines, like=like, crs=model_crs, resolution_m=resolution_m)
+        has_flags = gaps.keep or other is not None or gaps.filling != Filling()
+        files = [(replace(job, has_flags=has_flags), areas) for job, areas in files]
+        chosen = field.members if members else field.members[:1]
+        _refuse_unless_room(Path(out), [job for job, _ in files], len(chosen))
+
+        inputs = [grid, catchments, like, fill_from]
+        expected = [
+            (_folder(member, field) / job.format.file).as_posix() for member in chosen for job, _ in files
+        ]
+        with (
+            publishing(Path(out), name, record, expected=expected, inputs=inputs) as draft,
+            progress("Exporting", clock.n_steps * len(files) * len(chosen)) as advance,
+        ):
+            tables, outcomes, config = [], [], form.config(files[0][0])
+            for member in chosen:
+                folder = draft / _folder(member, field)
+                folder.mkdir(exist_ok=True)
+                attrs = record | ({} if member is None else {"ensemble_member": member})
+                written = [
+                    _write(folder, replace(job, attrs=dict(attrs)), field, areas, member, gaps, advance)
+                    for job, areas in files
+                ]
+                outcomes.append(written[0][0])
+                tables.append(written[-1][1].assign(member=member or 0))
+                _write_notes(folder, name, config, written[-1][1])
+            record |= outcomes[0]
+            if depths := [o["depth_mm"] for o, member in zip(outcomes, chosen, strict=True) if member]:
+                record["member_depths_mm"] = depths
+    table = pd.concat(tables, ignore_index=True)
+    table = table[["member", *table.columns.drop("member")]]
+    config_path = Path(out, _folder(chosen[0], field), f"{name}-{CONFIG}")
+    summary = describe_export([job for job, _ in files], record, Path(out), config_path, config[CONFIG])
+    table.attrs = record | {"summary": summary}
+    return table
+
+
+def _folder(member: int | None, field: Field) -> Path:
+    return Path() if member is None else Path(f"member_{member:0{max(2, len(str(field.members[-1])))}}")
+
+
+def _check_steps(form: Format, clock: Clock, field: Field) -> None:
+    if form.whole_minutes and (clock.step_s % 60 or (clock.start_s + clock.offset_s) % 60):
+        raise RainmapError(
+            f"{form.title} counts time in whole minutes, and {field.place} has steps of "
+            f"{format_duration(clock.step_s)} from {format_instant(clock.start_s)}. "
+            "Make the grid again with --interval 1min."
+        )
+
+
+def _gap_policy(
+    form: Format, field: Field, fill: str | Sequence[str], max_gap: str, other: Field | None, keep: bool
+) -> _Gaps:
+    methods = set(",".join([fill] if isinstance(fill, str) else fill).lower().replace(",", " ").split())
+    if wrong := methods - {"interpolate", "zero"}:
+        raise UsageError(
+            f"--fill {min(wrong)!r} is not interpolate or zero. For another grid, use --fill-from."
+        )
+    if keep and form.gaps == "never":
+        raise UsageError(
+            f"{form.title} has no safe way to hold a gap, so --keep-gaps cannot apply. Use --fill."
+        )
+    max_gap_steps = int(parse_duration_s(max_gap, option="--max-gap") / field.step_s + 1e-9)
+    if "interpolate" in methods and not max_gap_steps:
+        step = format_duration(field.step_s)
+        raise UsageError(f"--max-gap {max_gap} is less than one of the grid's steps. Give {step} or more.")
+    return _Gaps(
+        filling=Filling(max_gap_steps=max_gap_steps * ("interpolate" in methods), zero="zero" in methods),
+        second_source=None if other is None else SecondSource(other, field),
+        keep=keep or form.gaps == "kept",
+    )
+
+
+def _description(field: Field, other: Field | None, clock: Clock, allow_uncalibrated: bool) -> dict[str, Any]:
+    attrs: dict[str, Any] = {key: str(field.attrs[key]) for key in _CARRIED if key in field.attrs}
+    for source in (field, other):
+        if source is not None and not source.is_calibrated:
+            if not allow_uncalibrated:
+                raise RainmapError(
+                    f"{source.place} rests on no gauge and no calibrated station: it has the storm's shape, but "
+                    "its amounts may be off severalfold. Add a gauge to the station table, or export it "
+                    "as it is with --allow-uncalibrated."
+                )
+            attrs["calibrated"] = "no"
+    if "history" in field.attrs:
+        attrs["grid_history"] = str(field.attrs["history"])
+    if np.isfinite(ratio := pd.to_numeric(field.attrs.get("crossval_peak_ratio", np.nan), errors="coerce")):
+        attrs["crossval_peak_ratio"] = float(ratio)
+    return attrs | {
+        "title": "Rainfall for a flood model",
+        "observed_start": format_instant(clock.start_s),
+        "observed_end": format_instant(clock.end_s),
+        "model_clock": clock.zone,
+    }
+
+
+def _refuse_unless_room(out: Path, jobs: list[Job], n_members: int) -> None:
+    needed = n_members * sum(job.format.writer.value_bytes * job.n_places * job.edges_s.size for job in jobs)
+    folder = next(path for path in (out.resolve(), *out.resolve().parents) if path.exists())
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise RainmapError(
+            f"The export would take {needed / 1e9:,.1f} GB, and {folder} has {free / 1e9:,.1f} GB free. "
+            "Choose the storm's period with --start and --end, or a coarser --res."
+        )
+
+
+def _write(
+    folder: Path,
+    job: Job,
+    field: Field,
+    areas: Areas,
+    member: int | None,
+    gaps: _Gaps,
+    advance: Callable[[float], None],
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """Stream one data file and read it back. Returns what it holds in all, and by catchment."""
+    clock, read = job.clock, CellReader(field, areas, member)
+    second = None if gaps.second_source is None else partial(gaps.second_source, cells=areas.cells)
+    filler = GapFiller(read, field.n_steps, areas.cell_shares, replace(gaps.filling, second_source=second))
+    sent, found = Sums(clock, areas.size), Sums(clock, areas.size)
+    peaks, n_filled, filled = np.zeros(areas.size, np.float32), np.zeros(areas.size, int), {}
+    is_outside, grid_peak = np.diff(areas.weights.indptr) == 0, np.zeros(1)
+
+    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        stop = clock.first_step + clock.n_steps
+        for first in range(clock.first_step, stop, read.run):
+            steps = slice(first, min(first + read.run, stop))
+            cells, cell_flags = filler.read(steps)
+            advance(len(cells))
+            if filler.gaps.n_missing_steps and not gaps.keep:
+                continue  # Only to count the gaps for the message.
+            rain, flags = areas.means(cells), None
+            if cell_flags is not None or is_outside.any():
+                flags = np.zeros(rain.shape, np.int8)
+                if cell_flags is not None:
+                    flags[areas.means((cell_flags == Flag.FILLED).astype(np.float32)) > 0] = Flag.FILLED
+                flags[np.isnan(rain)] = Flag.MISSING
+                n_filled[:] += (flags == Flag.FILLED).sum(axis=0)
+            np.fmax(peaks, np.fmax.reduce(rain, axis=0), out=peaks)
+            np.fmax(grid_peak, np.fmax.reduce(cells, axis=None), out=grid_peak)
+            sent.add(field.edges_s[steps], rain)
+            yield rain, flags
+        if filler.gaps.n_missing_steps and not gaps.keep:
+            raise _gap_error(filler, field, job, gaps, member)
+        filled.update(_fill_attributes(filler, gaps, clock))
+        job.attrs.update(filled)
+
+    job.format.writer.write(folder / job.format.file, job, blocks())
+    job.format.writer.read_back(folder / job.format.file, job, found)
+    if not found.matches(sent):
+        raise RainmapError(
+            f"{job.format.file} does not read back as the rain that was written, so nothing was exported. "
+            "Check the disk; if it is sound, report this as a fault in rainmap."
+        )
+
+    per_hour, coverage = HOUR_S / clock.step_s, 1 - found.n_unknown / clock.n_steps
+    table = pd.DataFrame({"area_km2": areas.area_m2 / 1e6, "inside_grid": areas.inside})
+    table["depth_mm"] = np.where(coverage > 0, found.by_place, np.nan)
+    table["volume_m3"] = table["depth_mm"] * areas.area_m2 / 1000
+    table["peak_mm_h"] = np.where(coverage > 0, peaks * per_hour, np.nan)
+    table["coverage"], table["filled"] = coverage, n_filled / clock.n_steps
+    whole = _as_one(table[areas.area_m2 > 0])
+    outcome = whole | filled | {"grid_peak_mm_h": float(grid_peak[0] * per_hour)}
+    outcome = {key: None if value != value else value for key, value in outcome.items()}
+    if job.names:
+        return outcome, pd.concat([pd.DataFrame({"catchment": job.names, "id": job.ids}), table], axis=1)
+    return outcome, pd.DataFrame([whole])
+
+
+def _as_one(table: pd.DataFrame) -> dict[str, float]:
+    area_km2, volume_m3 = float(table["area_km2"].sum()), float(table["volume_m3"].sum(min_count=1))
+    whole = {"area_km2": area_km2, "depth_mm": volume_m3 / area_km2 / 1000, "volume_m3": volume_m3}
+    shares = {
+        key: round(float(table[key] @ table["area_km2"]) / area_km2, 9) for key in ("coverage", "filled")
+    }
+    return whole | {"peak_mm_h": float(table["peak_mm_h"].max())} | shares
+
+
+def _fill_attributes(filler: GapFiller, gaps: _Gaps, clock: Clock) -> dict[str, Any]:
+    found, longest = filler.gaps, format_duration(gaps.filling.max_gap_steps * clock.step_s)
+    if not found.filled:
+        return {}
+    labels = {"interpolation": f"interpolation over gaps of up to {longest}"}
+    return {
+        "fill_method": ", then ".join(labels.get(method, method) for method in sorted(found.filled)),
+        "fill_share": sum(found.filled.values()) / found.n_values,
+        "fill_added_mm": sum(found.added_mm.values()),
+    }
+
+
+def _gap_error(filler: GapFiller, field: Field, job: Job, gaps: _Gaps, member: int | None) -> RainmapError:
+    assert filler.gaps.first_missing_step is not None
+    from_s, to_s = field.edges_s[filler.gaps.first_missing_step :][:2]
+    options = [
+        "a longer --max-gap (a gap needs a reading at both ends)"
+        if gaps.filling.max_gap_steps
+        else "--fill interpolate (short gaps)",
+        "--fill-from GRID (a second source)",
+        "--fill zero (if you know that it was dry)",
+    ]
+    return RainmapError(
+        f"{field.place}{f', member {member},' if member else ''} has unknown rain in "
+        f"{int(filler.ever_missing.sum()):,} of the {filler.ever_missing.size:,} cells needed, at "
+        f"{filler.gaps.n_missing_steps:,} of {job.clock.n_steps:,} steps. The first runs from "
+        f"{format_instant(from_s)} to {format_instant(to_s)}. Unknown is not dry, so nothing was written. "
+        f"Choose another period with --start and --end, or use {', '.join(options[:-1])} or {options[-1]}."
+        + (" --keep-gaps leaves them empty." if job.format.gaps != "never" else "")
+    )
+
+
+def _write_notes(folder: Path, name: str, config: dict[str, str], table: pd.DataFrame) -> None:
+    for file, text in config.items():
+        (folder / (f"{name}-{file}" if file == CONFIG else file)).write_text(text, encoding="utf-8")
+    if "catchment" in table:
+        safe = table.assign(catchment=table["catchment"].map(as_text))
+        safe.to_csv(folder / f"{name}-catchments.tsv", sep="\t", index=False, float_format="%.6g")
