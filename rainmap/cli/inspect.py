@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 _FILES_SHOWN = 40
 _PATHS_PER_REASON = 5
+_JSON_ONLY = ("serial", "gain_db", "first_stamp", "last_stamp")
 
 
 def inspect(
@@ -23,16 +24,25 @@ def inspect(
         str | None, typer.Option(help="Zone of times that state none, such as Europe/Berlin or UTC+05:30.")
     ] = None,
     tip_mm: Annotated[str | None, typer.Option(metavar="MM", help="Size of the gauge's bucket.")] = None,
-    unit: Annotated[str | None, typer.Option(help="Unit of the rain column: mm, in, mm/h or in/h.")] = None,
+    unit: Annotated[
+        str | None, typer.Option(help="Unit of the rain column: mm, in, mm/h, in/h or tips.")
+    ] = None,
     column: Annotated[str | None, typer.Option(help="Name of the rain column.")] = None,
     date_order: Annotated[str | None, typer.Option(help="Order of a log's dates: dmy, mdy or ymd.")] = None,
-    kind: Annotated[str | None, typer.Option(help="What a log's rows hold: depth or rate.")] = None,
+    kind: Annotated[
+        str | None, typer.Option(help="What a log's rows hold: depth, rate, cumulative or tips.")
+    ] = None,
     step: Annotated[str | None, typer.Option(help="A log's interval, such as 5min.")] = None,
     stamp: Annotated[
         str | None, typer.Option(help="Which end of its interval a time marks: end or start.")
     ] = None,
     absent_rows: Annotated[
         str | None, typer.Option(help="What a gap in a log means: missing or dry.")
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook that holds the log.")] = None,
+    gauge_id: Annotated[str | None, typer.Option(help="One station of a log that holds several.")] = None,
+    force_timezone: Annotated[
+        str | None, typer.Option(help="Zone of the recorder's clock, whatever its files state.")
     ] = None,
     gain_db: Annotated[str | None, typer.Option(metavar="DB", help="The recorder's gain.")] = None,
     sensor: Annotated[str | None, typer.Option(help="The microphone's mounting: open or enclosure.")] = None,
@@ -45,7 +55,8 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print a list with one object per file.")] = False,
 ) -> None:
     """Say what is read in recordings, gauge logs or a station table."""
-    from rainmap.workflows.inspect import inspect as inspect_files  # Deferred: loads pandas.
+    from rainmap.workflows.inspect import TIME_FIELDS  # Deferred: loads pandas.
+    from rainmap.workflows.inspect import inspect as inspect_files
 
     files = inspect_files(
         paths,
@@ -58,24 +69,28 @@ def inspect(
         step=step,
         stamp=stamp,
         absent_rows=absent_rows,
+        sheet=sheet,
+        gauge_id=gauge_id,
+        force_timezone=force_timezone,
         gain_db=gain_db,
         sensor=sensor,
         clock_shift_s=clock_shift_s,
         exclude=exclude,
     )
     stations = files.attrs.pop("stations")  # pandas copies attrs at every step.
-    for name in ("start", "end", "clock_start"):
+    for name in TIME_FIELDS:
         files[name] = _iso(files[name])
     if as_json:
         _print_json(files)
     else:
         _print_tables(files, stations)
     _note_reasons(files)
-    counts = files["outcome"].value_counts()
-    note(
-        "Files: " + ", ".join(f"{counts.get(word, 0):,} {word}" for word in ("ok", "warned", "skipped")) + "."
+    ok, warned, skipped = (
+        files["path"][files["outcome"] == word].nunique() for word in ("ok", "warned", "skipped")
     )
-    if len(files) and counts.get("skipped") == len(files):
+    used = files["path"][files["outcome"] != "skipped"].nunique()
+    note(f"Files: {used:,} used, {warned:,} warned, {skipped:,} skipped.")
+    if skipped and not (ok or warned):
         raise typer.Exit(1)
 
 
@@ -104,8 +119,11 @@ def _print_tables(files: "pd.DataFrame", stations: list[dict[str, object]]) -> N
     from rainmap.workflows.inspect import FIELDS
 
     tables = [pd.DataFrame(stations)] if stations else []
-    for kind, rows in files[files["station"].isna()].groupby("type"):
-        shown = [name for name in FIELDS[kind] if name != "clock_start" or rows["start"].isna().any()]
+    for kind, rows in files[~files["station"].isin({s["station"] for s in stations})].groupby("type"):
+        hidden = {*_JSON_ONLY, *(["clock_start"] if rows["start"].notna().all() else [])}
+        shown = [
+            name for name in ("station", *FIELDS[kind]) if name not in hidden and rows[name].notna().any()
+        ]
         if len(rows) > _FILES_SHOWN:
             note(f"Showing the first and last of {len(rows):,} {kind} files; --json lists them all.")
             rows = pd.concat([rows.head(_FILES_SHOWN // 2), rows.tail(_FILES_SHOWN // 2)])
@@ -120,6 +138,7 @@ def _print_tables(files: "pd.DataFrame", stations: list[dict[str, object]]) -> N
 
 def _note_reasons(files: "pd.DataFrame") -> None:
     for (outcome, reason), paths in files.groupby(["outcome", "reason"], sort=False)["path"]:
+        paths = paths.drop_duplicates()
         more = len(paths) - _PATHS_PER_REASON
         names = ", ".join(paths.head(_PATHS_PER_REASON)) + (f" and {more:,} more" if more > 0 else "")
         note(f"{outcome.capitalize()} {names}: {reason}")

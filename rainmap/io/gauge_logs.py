@@ -1,41 +1,36 @@
-"""One gauge log: which columns hold the time and the rain, and what its rows say."""
+"""One station's rows in one gauge log: when each was written, and what it says."""
 
 import re
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.errors import RainmapError
 from rainmap.core.stations import GaugeOptions, Station
-from rainmap.core.time import parse_zone
-from rainmap.io.tables import Table, name_key, parse_numbers, read_table
-from rainmap.io.timestamps import OFFSET, ZoneNeeded, log_to_utc, parse_times
+from rainmap.core.time import format_instant
+from rainmap.io.gauge_columns import (
+    Measure,
+    matching_name,
+    measure_of,
+    possible_columns,
+    rain_column,
+    station_columns,
+    tip_size_mm,
+)
+from rainmap.io.gauge_families import PLAIN
+from rainmap.io.gauge_tables import LogTable
+from rainmap.io.tables import Unstated, name_key, parse_number, parse_numbers
+from rainmap.io.timestamps import ZoneNeeded
 
-# The names that columns go by, best first.
-TIME_NAMES = (
-    "time",
-    "timestamp",
-    "datetime",
-    "time_utc",
-    "timestamp_utc",
-    "datetime_utc",
-    "end_time",
-    "date",
-)
-_RAIN_WORDS = ("rainfall", "rain", "precipitation", "precip")
-_UNIT_SPELLINGS = {
-    "mm": ("mm",),
-    "in": ("in", "inch", "inches"),
-    "mm/h": ("mm/h", "mm/hr", "mm per hour"),
-    "in/h": ("in/h", "in/hr"),
-}
-RAIN_NAMES = (
-    *(f"{word} {unit}" for units in _UNIT_SPELLINGS.values() for unit in units for word in _RAIN_WORDS),
-    *_RAIN_WORDS,
-)
-_UNIT_AT_END = re.compile(r"(?<![a-z])(mm|in)(?:ch(?:es)?)?([\s_/]*(?:per[\s_])?h(?:r|our)?)?[\s)\]]*$")
+NETCDF_SUFFIXES = (".nc", ".nc4")
+LOGGER_SUFFIXES = (".hobo", ".dtf", ".wlk")  # Not read, but reported.
+
+_SHARED_BYTES = 2_000_000_000
+_UNIT_AFTER_NUMBER = r"mm|in|inch|inches|(?:mm|in)/hr?|s"  # NOAA marks a suspect value with an s.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,66 +38,136 @@ class GaugeLog:
     """The timed rows of one file, in the file's order."""
 
     path: Path
-    column: str
-    unit: str
+    family: str
+    column: str | None
+    measure: Measure
+    options: GaugeOptions  # The user's, with the family's in place of blanks.
     time_s: np.ndarray
-    amount: np.ndarray  # In mm, or in mm/h if `unit` is a rate. NaN where the row gives none.
+    clock_s: np.ndarray  # As written.
+    amount: np.ndarray  # In mm, or in mm/h for a rate. NaN where the row gives none.
     line: np.ndarray
-    caveats: tuple[str, ...]
+    caveats: tuple[str, ...] = ()
+    has_row_per_tip: bool = False
+    lost_seconds: bool = False  # A spreadsheet cut them off, so each tip fell in the minute after its stamp.
 
 
-class NotALog(RainmapError):
-    """The file has no column of times, so it is some other kind of text."""
+@dataclass(frozen=True)
+class Network:
+    """The stations of a NetCDF file, on one axis of time."""
+
+    edges_s: np.ndarray
+    rainfall_mm: np.ndarray
+    positions: dict[str, tuple[float, float]]
 
 
-def read_log(path: Path, station: Station) -> GaugeLog:
+# Files that hold several stations are parsed once, by path and sheet. The oldest go first.
+_shared: dict[tuple[Path, str | None], tuple[tuple[int, int], int, LogTable | Network]] = {}
+_shared_lock = threading.Lock()
+
+
+def open_log(path: Path, sheet: str | None) -> LogTable | Network:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise RainmapError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    key, version = (path.resolve(), sheet), (status.st_mtime_ns, status.st_size)
+    if (held := _shared.get(key)) and held[0] == version:
+        return held[2]
+    opened: LogTable | Network
+    if path.suffix.lower() in LOGGER_SUFFIXES:
+        raise RainmapError(
+            f"{path} is in the logger's own format. Export it as CSV or text with the maker's program."
+        )
+    if path.suffix.lower() in NETCDF_SUFFIXES:
+        opened = _read_network(path)
+        size = opened.rainfall_mm.nbytes
+    else:
+        opened = LogTable(path, sheet)
+        if not (opened.station_columns or (opened.family is PLAIN and len(possible_columns(opened)) > 1)):
+            return opened
+        size = int(opened.table.cells.memory_usage().sum())
+    with _shared_lock:
+        _shared[key] = version, size, opened
+        while len(_shared) > 1 and sum(held[1] for held in _shared.values()) > _SHARED_BYTES:
+            del _shared[next(iter(_shared))]
+    return opened
+
+
+def stations_in(opened: LogTable | Network) -> list[str]:
+    """The stations of a file that holds several; else none."""
+    if isinstance(opened, Network):
+        return list(opened.positions)
+    if opened.station_columns:
+        return list(opened.rows_by_station(opened.station_columns[0]))
+    return station_columns(opened)
+
+
+def positions_in(opened: LogTable | Network) -> dict[str, tuple[float, float]]:
+    """Longitude and latitude by station, where the file gives them. A lone station has the empty name."""
+    if isinstance(opened, Network):
+        found = opened.positions
+    elif (lon := opened.table.find(["lon", "longitude"])) and (lat := opened.table.find(["lat", "latitude"])):
+        groups = opened.rows_by_station(opened.station_columns[0]) if opened.station_columns else {"": [0]}
+        found = {
+            name: (
+                parse_number(opened.column(lon).iloc[rows[0]]),
+                parse_number(opened.column(lat).iloc[rows[0]]),
+            )
+            for name, rows in groups.items()
+        }
+    else:
+        found = {}
+    return {name: position for name, position in found.items() if np.isfinite(position).all()}
+
+
+def read_log(path: Path, station: Station, opened: LogTable | Network | None = None) -> GaugeLog:
     """Raises RainmapError if the file cannot be read without a guess."""
     options = station.gauge_options
-    expected = [*TIME_NAMES, *RAIN_NAMES, *filter(None, [options.column])]
-    table = read_table(path, expect=expected).without_summary_rows()
-    stamps, column = _stamps(table, options), _rain_column(table, options)
-    cells, stated_units = table.cells[column], [column]
-    if len(cells) and not re.search(r"\d", stamps.iloc[0] + cells.iloc[0]):  # A row of units.
-        stated_units.append(cells.iloc[0])
-        cells, stamps = cells.iloc[1:], stamps.iloc[1:]
-    if len(table.overlong) > max(len(cells) // 100, 1):
-        raise RainmapError(
-            f"{path}, line {table.overlong[0]}: it has more cells than the header, as others do. "
-            "If numbers have a decimal comma, save the file with semicolons between the cells."
-        )
-    if cells.empty:
-        raise RainmapError(f"{path} has a header and no rows. Export it again.")
-    if (name := table.find(["station", "station_id"])) and table.cells[name][cells.index].nunique() > 1:
-        raise RainmapError(f"{path} holds several stations (column {name!r}). Save one file per gauge.")
-
-    unit = _unit(table, [*stated_units, *cells.head(20)], options)
-    amount, bad_amount = parse_numbers(cells, unit="|".join(_UNIT_SPELLINGS[unit]))
-    amount = np.where(amount >= 0, amount, np.nan) * (25.4 if unit.startswith("in") else 1.0)
-    clock_s, time_s = _times(table, stamps, station)
-    line, timed = cells.index.to_numpy(), np.isfinite(time_s)
-    if not np.isfinite(amount[timed]).any():
-        raise RainmapError(
-            f"{path}: the column {column!r} holds no rainfall (line {line[0]} has {cells.iloc[0][:40]!r}). "
-            "Name another as `column`, or export the log again."
-        )
+    log, name = opened or open_log(path, options.sheet), options.gauge_id or station.name
+    if isinstance(log, Network):
+        return _from_network(path, log, name, options)
+    rows, family = _rows_of(log, name), log.family
+    column = rain_column(log, options, name)
+    if column is None:
+        measure = Measure("tips", "tips", tip_size_mm(f"{path} holds only times, so it", options))
+    else:
+        measure = measure_of(log, column, options)
+    options = _with_family(path, log, options, measure)
+    clock_s, time_s = _times(log, rows, station)
+    line, timed = log.table.cells.index[rows].to_numpy(), np.isfinite(time_s)
+    if column is None:
+        amount, bad_amount = np.ones(line.size), np.zeros(line.size, bool)
+    else:
+        amount, bad_amount = _amounts(log.column(column).iloc[rows])
+        if not np.isfinite(amount[timed]).any():
+            raise RainmapError(
+                f"{path}: the column {column!r} holds no rainfall (line {line[0]} has "
+                f"{log.column(column).loc[line[0]][:40]!r}). Name another as `column`, or export the log again."
+            )
     caveats = (
-        row_caveat(np.array(table.overlong), "more cells than the header"),
-        row_caveat(line[np.isnan(clock_s)], "a time that cannot be read"),
+        row_caveat(np.array(log.table.overlong), "more cells than the header"),
+        row_caveat(_unreadable_lines(log, line[np.isnan(clock_s)]), "a time that cannot be read"),
         row_caveat(line[bad_amount & timed], "a rainfall that is not a number"),
         row_caveat(
             line[np.isfinite(clock_s) & ~timed],
-            f"a time that never occurs in {station.timezone} (if the logger keeps one offset all year, "
-            "give that as `timezone`)",
+            "a time that never occurs in its zone (if the logger keeps one offset all year, give that as `timezone`)",
         ),
+        _frozen_caveat(log, rows, np.where(amount > 0, time_s, np.nan)),
     )
+    kept = slice(None) if timed.all() else timed
     return GaugeLog(
         path=path,
+        family=family.name,
         column=column,
-        unit=unit,
-        time_s=time_s[timed],
-        amount=amount[timed],
-        line=line[timed],
+        measure=measure,
+        options=options,
+        time_s=time_s[kept],
+        clock_s=clock_s[kept],
+        amount=amount[kept] * measure.scale,
+        line=line[kept],
         caveats=tuple(filter(None, caveats)),
+        has_row_per_tip=family.has_row_per_tip,
+        lost_seconds=family.has_row_per_tip and not re.search(r":\d\d:", "".join(log.stamps.text.head(20))),
     )
 
 
@@ -116,83 +181,145 @@ def row_caveat(lines: np.ndarray, fault: str, outcome: str = "Taken as missing."
     return f"{rows} {fault}. {outcome}"
 
 
-def _rain_column(table: Table, options: GaugeOptions) -> str:
-    if column := table.find([options.column] if options.column else RAIN_NAMES[:1]):
-        return column
-    candidates = [] if options.column else list(filter(None, (table.find([name]) for name in RAIN_NAMES)))
-    if len(candidates) == 1:
-        return candidates[0]
-    problem = "several rain columns" if candidates else f"no column called {options.column or 'rainfall_mm'}"
-    raise RainmapError(
-        f"{table.place} has {problem}. Its columns are {table.listing()}. "
-        "Name the one with the rain of each interval as `column` (--column)."
+def _read_network(path: Path) -> Network:
+    from rainmap.io.netcdf import edges_of  # Deferred: these load xarray.
+    from rainmap.io.series import read_series
+
+    with read_series(path) as series:
+        places = zip(series["lon"].values.tolist(), series["lat"].values.tolist(), strict=True)
+        positions = dict(zip(map(str, series["station"].values), places, strict=True))
+        try:
+            return Network(edges_of(series), series["rainfall"].values, positions)
+        except (OSError, RuntimeError) as error:
+            raise RainmapError(f"{path} is damaged ({error}). Copy it again.") from None
+
+
+def _from_network(path: Path, network: Network, name: str, options: GaugeOptions) -> GaugeLog:
+    names = list(network.positions)
+    found = names[0] if len(names) == 1 else matching_name(options.column or name, names)
+    if found is None:
+        raise _absent(path, name, names)
+    step_s = float(network.edges_s[1] - network.edges_s[0])
+    amount = network.rainfall_mm[:, names.index(found)].astype(float).round(5)
+    if not np.isfinite(amount).any():
+        raise RainmapError(f"{path} has no readings for {found}. Check `gauge_id`, or remove the row.")
+    return GaugeLog(
+        path=path,
+        family="NetCDF",
+        column=found,
+        measure=Measure("depth", "mm", 1.0),
+        options=replace(options, kind="depth", step_s=step_s or options.step_s),
+        time_s=network.edges_s[1:],
+        clock_s=network.edges_s[1:],
+        amount=amount,
+        line=np.arange(1, amount.size + 1),
     )
 
 
-def _header_zone(column: str) -> str | None:
-    match = re.search(rf"(?<![a-z])(?=utc|gmt)({OFFSET})[\s)\]]*$", column.lower())
-    return match[1] if match else None
+def _absent(path: object, name: str, names: Iterable[str]) -> Unstated:
+    names = list(names)
+    listing = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+    none = f", and none called {name}" if name else ""
+    return Unstated(
+        f"{path} holds several stations ({listing}){none}. Name one as `gauge_id` (--gauge-id).", "gauge_id"
+    )
 
 
-def _stamps(table: Table, options: GaugeOptions) -> pd.Series:
-    """The time column, joined to the date column where the two are apart."""
-    zoned = [c for c in table.cells.columns if _header_zone(c) and name_key(c).startswith(("time", "date"))]
-    column = table.find([*TIME_NAMES[:-1], *zoned, "date"])
-    if not column:
-        raise NotALog(
-            f"{table.place} has no column called time. Its columns are {table.listing()}. "
-            "Give that name to the one with the end of each interval."
-        )
-    stamps, day = table.cells[column], table.find(["date"])
-    if day and day != column and stamps.head(50).str.match(r"\d\d?:\d\d").any():
-        return (table.cells[day] + " " + stamps).where(stamps != "", "").rename(column)
+def _rows_of(log: LogTable, name: str) -> np.ndarray | slice:
+    if not log.station_columns:
+        return slice(None)
+    for column in log.station_columns:
+        groups = log.rows_by_station(column)
+        if found := name if name in groups else matching_name(name, groups):
+            return groups[found]
+    raise _absent(log.table.place, name, stations_in(log))
+
+
+def _with_family(path: Path, log: LogTable, options: GaugeOptions, measure: Measure) -> GaugeOptions:
+    family = log.family
+    given = {"kind": options.kind or measure.kind == "rate", "step": options.step_s}
+    for setting in family.asks:
+        if not given[setting]:
+            raise Unstated(
+                f"{path} is a {family.name} file, whose {setting} is kept in the model. "
+                f"Set `{setting}` (--{setting}) as the model has it.",
+                setting,
+            )
+    stamp = options.stamp or family.stamp or ("start" if log.stamps.are_starts else None)
     if (
-        day == column
-        and not options.stamp
-        and len(stamps)
-        and not stamps.head(50).str.contains(r":|\d{10}").any()
+        not stamp
+        and measure.kind != "cumulative"
+        and not log.stamps.text.head(500).str.contains(r":|\d{10}|[T_ ]\d{4}$|^\d{5}[.,]\d").any()
     ):
-        raise RainmapError(
-            f"{table.place} has dates without times. Set `stamp` (--stamp) to start if a row holds the "
-            "rain of its date, or to end if it holds the rain up to the midnight at which that date begins."
+        raise Unstated(
+            f"{path} has dates without times. Set `stamp` (--stamp) to start if a row holds the "
+            "rain of its date, or to end if it holds the rain up to the midnight at which that date begins.",
+            "stamp",
         )
-    return stamps
+    return replace(
+        options,
+        stamp=stamp,
+        absent_rows=options.absent_rows or family.absent_rows,
+        step_s=options.step_s or family.step_s,
+    )
 
 
-def _unit(table: Table, texts: list[str], options: GaugeOptions) -> str:
-    """The unit that the header or the cells state; else the user's."""
-    stated = next(filter(None, (_UNIT_AT_END.search(text.lower()) for text in texts)), None)
-    unit = stated[1] + ("/h" if stated[2] else "") if stated else options.unit
-    if not unit:
-        raise RainmapError(
-            f"{table.place}: the column {texts[0]!r} states no unit. Set `unit` (--unit) to mm, in or mm/h."
-        )
-    if options.unit and options.unit != unit:
-        raise UsageError(
-            f"{table.place}: the column {texts[0]!r} is in {unit}, but `unit` says {options.unit}. "
-            "Correct one of them."
-        )
-    return unit + "/h" if options.kind == "rate" and "/" not in unit else unit
+def _amounts(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    amount, unreadable = parse_numbers(cells, unit=_UNIT_AFTER_NUMBER)
+    if unreadable.any():
+        trace = cells.str.fullmatch("(?i)t|tr|trace").to_numpy(bool)
+        amount, unreadable = np.where(trace, 0, amount), unreadable & ~trace
+    return np.where(amount >= 0, amount, np.nan), unreadable
 
 
-def _times(table: Table, stamps: pd.Series, station: Station) -> tuple[np.ndarray, np.ndarray]:
+def _unreadable_lines(log: LogTable, lines: np.ndarray) -> np.ndarray:
+    """Less the lines of a header that comes again, where downloads were pasted together."""
+    if not lines.size:
+        return lines
+    heads = {re.split(r"[,;\t|]", line)[0].strip('" ') for line in log.table.above} | set(
+        log.unit_rows.iloc[:, 0]
+    )
+    first = log.table.cells.iloc[:, 0].loc[lines]
+    has_digits = log.stamps.text.loc[lines].str.match(r"\d").to_numpy(bool)
+    return lines[has_digits | ~first.isin(heads).to_numpy(bool)]
+
+
+def _frozen_caveat(log: LogTable, rows: np.ndarray | slice, wet_s: np.ndarray) -> str:
+    for pattern, codes in log.family.frozen_codes:
+        for column in (name for name in log.sample if re.fullmatch(pattern, name_key(name))):
+            frozen = np.isin(parse_numbers(log.column(column).iloc[rows])[0], codes) & np.isfinite(wet_s)
+            if frozen.any():
+                first, last = format_instant(wet_s[frozen].min()), format_instant(wet_s[frozen].max())
+                return (
+                    f"{frozen.sum():,} wet rows, from {first} to {last}, have a weather code for snow or hail. "
+                    "They are counted; leave such periods out with `exclude`."
+                )
+    return ""
+
+
+def _times(log: LogTable, rows: np.ndarray | slice, station: Station) -> tuple[np.ndarray, np.ndarray]:
     """Each row's time as written, and in UTC."""
-    clock_s, offset_s = parse_times(stamps, date_order=station.gauge_options.date_order, place=table.place)
-    unreadable = np.flatnonzero(np.isnan(clock_s) & (stamps != "").to_numpy(bool))
-    if np.isnan(clock_s).all() or unreadable.size > max(len(stamps) / 2, 2):
-        at = unreadable[0] if unreadable.size else 0
-        raise RainmapError(
-            f"{table.place}, line {stamps.index[at]}: {stamps.iloc[at][:40]!r} is not a date and time. "
-            "Write times like 2024-06-01 12:05, or check `date_order`."
-        )
+    clock_s, offset_s = (values[rows] for values in log.clock(station.gauge_options.date_order))
+    is_read, place = np.isfinite(clock_s), log.table.place
+    if not is_read.all():
+        stamps = log.stamps.text.iloc[rows]
+        unreadable = np.flatnonzero(~is_read & (stamps != "").to_numpy(bool))
+        if not is_read.any() or unreadable.size > max(len(stamps) / 2, 2):
+            at = unreadable[0] if unreadable.size else 0
+            raise RainmapError(
+                f"{place}, line {stamps.index[at]}: {stamps.iloc[at][:40]!r} is not a date and time. "
+                "Write times like 2024-06-01 12:05, or check `date_order`."
+            )
     time_s = clock_s - offset_s
-    local = np.isfinite(clock_s) & np.isnan(offset_s)
-    if local.any():
-        if local.sum() < 0.1 * np.isfinite(time_s).sum():  # Among stated offsets, these rows were cut short.
-            return np.where(local, np.nan, clock_s), time_s
-        zone = _header_zone(str(stamps.name)) or station.timezone
-        if not zone:
-            place = station.place if station.name else table.place
-            raise ZoneNeeded.for_row(place, f"the times in {Path(table.place).name}")
-        time_s[local] = log_to_utc(clock_s[local], parse_zone(zone))
+    local = is_read & np.isnan(offset_s)
+    if not local.any():
+        return clock_s, time_s
+    if local.sum() < 0.1 * np.isfinite(time_s).sum():  # Among stated offsets, these rows were cut short.
+        return np.where(local, np.nan, clock_s), time_s
+    utc_s = log.to_utc(clock_s[local], np.arange(len(log.table.cells))[rows][local], station.timezone)
+    if utc_s is None:
+        raise ZoneNeeded.for_row(
+            station.place if station.row or station.gauge else place, f"the times in {Path(place).name}"
+        )
+    time_s[local] = utc_s
     return clock_s, time_s

@@ -1,24 +1,42 @@
-"""A station's gauge logs as one record: each row's period, and overlapping downloads counted once."""
+"""A station's gauge logs as one record, in which overlapping downloads count once."""
 
+import re
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from rainmap.core.errors import RainmapError
+from rainmap.core.files import PathLike
 from rainmap.core.stations import FileReport, GaugeOptions, GaugeRecord, Station
-from rainmap.core.units import HOUR_S
 from rainmap.io.folders import list_files
-from rainmap.io.gauge_logs import GaugeLog, read_log, row_caveat
-from rainmap.io.tables import WORKBOOK_SUFFIXES
+from rainmap.io.gauge_logs import LOGGER_SUFFIXES, NETCDF_SUFFIXES, GaugeLog, Network, read_log
+from rainmap.io.gauge_periods import LATE, most_rain_mm, periods_of
+from rainmap.io.gauge_tables import LogTable
+from rainmap.io.table_text import WORKBOOK_SUFFIXES
 from rainmap.io.timestamps import ZoneNeeded
+from rainmap.series.counters import TIP_STEP_S
 from rainmap.series.gauges import depth_until_mm, typical_step_s
 
-LOG_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".log", *WORKBOOK_SUFFIXES)
+LOG_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".dat",
+    ".log",
+    ".rdb",
+    ".gz",
+    *LOGGER_SUFFIXES,
+    *WORKBOOK_SUFFIXES,
+    *NETCDF_SUFFIXES,
+)
 
 _BUCKETS_MM = (1.0, 0.5, 0.254, 0.25, 0.2, 0.1)
-_STEP_WINDOW = 9  # Rows around a row whose median spacing is the step there.
-_LATE = 1.5  # A row that comes this many steps after the last, or later, follows a gap.
+# What recorders and people leave beside the data.
+_NOTES = re.compile(
+    r"(?i)(?:config|readme.*|licen[cs]e.*|notes?|sources?|gps|log(?:file)?(?:_\d+)?|.*_summary|metadaten_.*)\.txt|\._.*"
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +48,8 @@ class GaugeFile:
     record: GaugeRecord | None = None
     caveats: tuple[str, ...] = ()
     error: RainmapError | None = None
+    kind: str | None = None
+    by_tip: bool = False
 
     @property
     def reason(self) -> str:
@@ -40,6 +60,16 @@ class GaugeFile:
             return text
         rest = text.removeprefix(str(self.path))
         return "It" + rest if rest.startswith(" ") else rest[2].upper() + rest[3:]
+
+
+def is_side_note(path: Path) -> bool:
+    """Whether the name is that of a settings file, a read-me or the like."""
+    return bool(_NOTES.fullmatch(path.name))
+
+
+def list_log_files(path: PathLike) -> list[Path]:
+    """The gauge logs in a folder and its subfolders, in a glob, or the file itself; sorted by path."""
+    return [file for file in list_files(path, LOG_SUFFIXES) if file == Path(path) or not is_side_note(file)]
 
 
 def read_gauge(station: Station) -> tuple[GaugeRecord | None, list[FileReport]]:
@@ -54,7 +84,7 @@ def read_gauge(station: Station) -> tuple[GaugeRecord | None, list[FileReport]]:
     """
     if station.gauge is None:
         return None, []
-    record, files = join_logs(examine_logs(list_files(station.gauge, LOG_SUFFIXES), station), station)
+    record, files = join_logs(examine_logs(list_log_files(station.gauge), station), station)
     if not files:
         return None, [
             FileReport(station.gauge, "skipped", "It holds no gauge logs. Check the `gauge` column.")
@@ -67,116 +97,37 @@ def read_gauge(station: Station) -> tuple[GaugeRecord | None, list[FileReport]]:
     ]
 
 
-def examine_logs(paths: list[Path], station: Station) -> list[GaugeFile]:
-    """Read each file by the station's zone and gauge options."""
+def examine_logs(
+    paths: list[Path], station: Station, opened: LogTable | Network | None = None
+) -> list[GaugeFile]:
+    """Read each file by the station's zone and gauge options. A single file may be `opened` already."""
     files = []
     for path in paths:
         try:
-            files.append(GaugeFile(path, read_log(path, station)))
+            files.append(GaugeFile(path, read_log(path, station, opened)))
         except RainmapError as error:
             files.append(GaugeFile(path, error=error))
-    return [_with_periods(file, files, station.gauge_options) for file in files]
+    stamps = [file.log.time_s for file in files if file.log]
+    steps_s = np.diff(np.unique(np.concatenate(stamps))) if any(s.min() == s.max() for s in stamps) else []
+    return [_with_record(file, float(np.median(steps_s)) if len(steps_s) else None) for file in files]
 
 
-def _with_periods(file: GaugeFile, siblings: list[GaugeFile], options: GaugeOptions) -> GaugeFile:
-    log = file.log
-    if log is None:
+def _with_record(file: GaugeFile, usual_step_s: float | None) -> GaugeFile:
+    if file.log is None:
         return file
-    time_s, amount, repeats = _one_row_per_time(log)
     try:
-        _refuse_running_total(log, amount, options)
-        if time_s.size == 1 and not options.step_s:
-            options = replace(options, step_s=_step_among(siblings, log.path))
+        periods = periods_of(file.log, usual_step_s)
     except RainmapError as error:
         return replace(file, error=error)
-
-    if options.stamp == "start":
-        start_s, end_s = time_s, time_s + _spans_s(-time_s[::-1], options)[::-1]
-    else:
-        start_s, end_s = time_s - _spans_s(time_s, options), time_s
-    hours = (end_s - start_s) / HOUR_S
-    depth_mm = amount * hours if log.unit.endswith("/h") else amount
-    # A little above the envelope of the world's record falls: this is a logger's 999.9 or 6999.
-    absurd = depth_mm > 500 * np.sqrt(np.maximum(hours, 1 / 60))
-    impossible = row_caveat(
-        log.line[np.isin(log.time_s, time_s[absurd])], "more rain than has ever been measured"
-    )
-    depth_mm = np.where(absurd, np.nan, depth_mm)
-    if options.absent_rows == "dry":
-        bounds = np.unique(np.concatenate([start_s, end_s]))
-        listed, depth_mm = depth_mm, np.zeros(bounds.size - 1)
-        depth_mm[np.searchsorted(bounds, start_s)] = listed
-        start_s, end_s = bounds[:-1], bounds[1:]
-    known = np.isfinite(depth_mm)
+    caveats = tuple(filter(None, (*file.log.caveats, *periods.caveats)))
+    known = np.isfinite(periods.depth_mm)
     if not known.any():
-        return replace(file, error=RainmapError(f"{impossible} Check `column` and `unit`."))
-    record = _record(start_s[known], end_s[known], depth_mm[known], options)
-    return replace(file, record=record, caveats=tuple(filter(None, (*log.caveats, repeats, impossible))))
-
-
-def _one_row_per_time(log: GaugeLog) -> tuple[np.ndarray, np.ndarray, str]:
-    if (np.diff(log.time_s) > 0).all():
-        return log.time_s, log.amount, ""
-    order = np.argsort(log.time_s, kind="stable")
-    time_s, first = np.unique(log.time_s[order], return_index=True)
-    amount = log.amount[order]
-    largest = np.fmax.reduceat(amount, first)
-    in_order = (np.diff(log.time_s) >= 0).all() or (np.diff(log.time_s) <= 0).all()
-    if in_order and amount[0] > 0 and (amount == amount[0]).all():  # One row per tip: equal times are rain.
-        return time_s, np.add.reduceat(amount, first), ""
-    # Of two readings of one interval, the smaller was downloaded before the interval was over.
-    differing = log.line[order][first][largest > np.fmin.reduceat(amount, first)]
-    return (
-        time_s,
-        largest,
-        row_caveat(differing, "a time that comes again with another value", "The larger is used."),
-    )
-
-
-def _refuse_running_total(log: GaugeLog, amount: np.ndarray, options: GaugeOptions) -> None:
-    """A counter rests above zero for most rows, climbs in steps, and falls only at a reset."""
-    values = amount[np.isfinite(amount)]
-    change = np.diff(values)
-    rests, rises, falls = ((change == 0) & (values[1:] > 0)).sum(), (change > 0).sum(), (change < 0).sum()
-    # With one row per tip it never rests, but a few rising rows are only a storm setting in.
-    telling = rests >= max(10, change.size / 5) or rises >= (100 if log.column == "rainfall_mm" else 20)
-    if not options.kind and telling and rises >= 5 * (falls + 1):
-        raise RainmapError(
-            f"{log.path}: the rain column hardly ever falls, so it looks like a running total. Save the "
-            "rain of each interval, or set `kind` (--kind) to depth if it is that already."
+        return replace(
+            file, error=RainmapError(" ".join([*caveats, "No row is left. Check `column` and `unit`."]))
         )
-
-
-def _step_among(files: list[GaugeFile], path: Path) -> float:
-    """The step of a file with one row, from the times in all the station's files."""
-    steps = np.diff(np.unique(np.concatenate([file.log.time_s for file in files if file.log])))
-    if not steps.size:
-        raise RainmapError(
-            f"{path} has one row, which does not show its interval. Give that as `step` (--step)."
-        )
-    return float(np.median(steps))
-
-
-def _spans_s(time_s: np.ndarray, options: GaugeOptions) -> np.ndarray:
-    """How far back each row reaches: to the row before it or, after a gap, by one step.
-
-    The step is judged from nearby rows, because a logger may be set to another one part-way.
-    """
-    since = np.diff(time_s, prepend=-np.inf)
-    if options.step_s:
-        step = np.full(time_s.size, options.step_s)
-    elif options.absent_rows == "dry" or since[1:].min() == since[1:].max():
-        step = np.full(time_s.size, since[1:].min())
-    else:
-        padded = np.pad(since[1:], (_STEP_WINDOW // 2 + 1, _STEP_WINDOW // 2), mode="symmetric")
-        step = np.full(time_s.size, since[1:].min())
-        doubtful = since >= _LATE * step
-        windows = np.lib.stride_tricks.sliding_window_view(padded, _STEP_WINDOW)
-        if time_s.size > _STEP_WINDOW:
-            step[doubtful] = np.median(windows[doubtful], axis=1)
-        else:
-            step[doubtful] = np.quantile(since[1:], 0.5, method="lower")
-    return np.where(since < _LATE * step, since, step)
+    kept = slice(None) if known.all() else known
+    record = _record(periods.start_s[kept], periods.end_s[kept], periods.depth_mm[kept], file.log.options)
+    return replace(file, record=record, caveats=caveats, kind=periods.kind, by_tip=periods.by_tip)
 
 
 def join_logs(files: list[GaugeFile], station: Station) -> tuple[GaugeRecord | None, list[GaugeFile]]:
@@ -184,28 +135,95 @@ def join_logs(files: list[GaugeFile], station: Station) -> tuple[GaugeRecord | N
     records = {file.path: file.record for file in files if file.record}
     if len(records) < 2:
         return next(iter(records.values()), None), files
-    kept: dict[Path, GaugeRecord] = {}
     caveats: dict[Path, str] = {}
-    bounds = np.empty((len(records), 2))
-    for path in sorted(records, key=lambda p: (round(typical_step_s(records[p])), records[p].start_s[0])):
-        record = records[path]
+    if len(by_tip := [file for file in files if file.by_tip]) > 1:
+        joined, caveats = _join_tips(by_tip)
+        records = {path: r for path, r in records.items() if path not in {f.path for f in by_tip}}
+        records[by_tip[0].path] = joined
+    sources = sorted(
+        records.items(),
+        key=lambda item: (round(typical_step_s(item[1])), item[1].start_s[0], -item[1].end_s[-1]),
+    )
+    sources += _between_counters(files)
+    kept: list[tuple[Path, GaugeRecord]] = []
+    bounds = np.empty((len(sources), 2))
+    for number, (path, record) in enumerate(sources):
         so_far = bounds[: len(kept)]
-        near = np.flatnonzero((so_far[:, 0] < record.end_s[-1]) & (so_far[:, 1] > record.start_s[0]))
-        for other in [list(kept)[at] for at in near]:
-            record, disagreement_mm = _outside(record, kept[other])
-            if disagreement_mm > 0.01:
+        for at in np.flatnonzero((so_far[:, 0] < record.end_s[-1]) & (so_far[:, 1] > record.start_s[0])):
+            other, used = kept[at]
+            record, disagreement_mm = _outside(record, used)
+            if number < len(records) and disagreement_mm > 0.01:
                 caveats[path] = (
                     f"It is {disagreement_mm:.2f} mm off {other}, which is used where both have rows."
                 )
-        if record.end_s.size:
+            if not record.end_s.size:
+                if number < len(records):
+                    caveats.setdefault(path, _covered_by(other))
+                break
+        else:
             bounds[len(kept)] = record.start_s[0], record.end_s[-1]
-            kept[path] = record
+            kept.append((path, record))
     columns = [
-        np.concatenate([getattr(r, name) for r in kept.values()]) for name in ("start_s", "end_s", "depth_mm")
+        np.concatenate([getattr(r, name) for _, r in kept]) for name in ("start_s", "end_s", "depth_mm")
     ]
-    start_s, end_s, depth_mm = (column[np.argsort(columns[0])] for column in columns)
+    order = np.argsort(columns[0], kind="stable")
+    start_s, end_s, depth_mm = (column[order] for column in columns)
     files = [replace(f, caveats=(*f.caveats, caveats[f.path])) if f.path in caveats else f for f in files]
     return _record(start_s, end_s, depth_mm, station.gauge_options), files
+
+
+def _covered_by(other: Path) -> str:
+    return f"It adds nothing: {other} covers the same time, and is used."
+
+
+def _join_tips(files: list[GaugeFile]) -> tuple[GaugeRecord, dict[Path, str]]:
+    """A download may end inside a minute. If the next repeats it the fuller count holds; if not, they add up."""
+    timed = [(f.log.time_s.min(), f.log.time_s.max(), f.path, f.record) for f in files if f.log and f.record]
+    timed.sort(key=lambda item: (item[0], -item[1]))
+    end_s = np.unique(np.concatenate([record.end_s for *_, record in timed]))
+    depth_mm, caveats = np.full(end_s.size, np.nan), {}
+    reached_s, reached_row, reached_by = -np.inf, -1, timed[0][2]
+    for first_s, last_s, path, record in timed:
+        rows = np.searchsorted(end_s, record.end_s)
+        is_new = np.isnan(depth_mm[rows])
+        depth_mm[rows[is_new]] = record.depth_mm[is_new]
+        if last_s > reached_s:
+            cut_mm = record.depth_mm[rows == reached_row].sum()
+            depth_mm[reached_row] = (np.add if first_s > reached_s else np.maximum)(
+                depth_mm[reached_row], cut_mm
+            )
+            reached_s, reached_row, reached_by = last_s, rows[-1], path
+        elif not is_new.any():
+            caveats[path] = _covered_by(reached_by)
+    return replace(timed[0][3], start_s=end_s - TIP_STEP_S, end_s=end_s, depth_mm=depth_mm), caveats
+
+
+def _between_counters(files: list[GaugeFile]) -> list[tuple[Path, GaugeRecord]]:
+    """The rain between one file's last reading of a counter and the next file's first, which neither shows."""
+    ends = []
+    for file in files:
+        if file.log and file.record and file.kind == "cumulative" and not file.by_tip:
+            time_s, amount = (
+                values[np.isfinite(file.log.amount)] for values in (file.log.time_s, file.log.amount)
+            )
+            first, last = time_s.argmin(), time_s.argmax()
+            ends.append((time_s[first], amount[first], time_s[last], amount[last], file.log, file.record))
+    links = []
+    for (*_, start_s, before, log, record), (end_s, after, _, _, other, _) in pairwise(
+        sorted(ends, key=lambda e: e[0])
+    ):
+        is_next = end_s - start_s < LATE * typical_step_s(record)
+        rise_mm = after if is_next and after < before / 2 else after - before
+        runs_on = is_next or (before > 0 and not log.measure.is_daily)
+        if (
+            log.column == other.column
+            and end_s > start_s
+            and runs_on
+            and 0 <= rise_mm < most_rain_mm(end_s - start_s)
+        ):
+            start, end, depth = np.array([[start_s], [end_s], [round(rise_mm, 9)]])
+            links.append((other.path, replace(record, start_s=start, end_s=end, depth_mm=depth)))
+    return links
 
 
 def _outside(record: GaugeRecord, used: GaugeRecord) -> tuple[GaugeRecord, float]:
@@ -219,8 +237,6 @@ def _outside(record: GaugeRecord, used: GaugeRecord) -> tuple[GaugeRecord, float
         row = np.searchsorted(source.start_s, bounds[:-1], side="right") - 1
         return np.where((row >= 0) & (source.end_s[row] > bounds[:-1]), row, -1)
 
-    if not record.end_s.size:
-        return record, 0.0
     row = row_at(record)
     free = np.flatnonzero((row >= 0) & (row_at(used) < 0))
     row, start_s, end_s = row[free], bounds[free], bounds[free + 1]

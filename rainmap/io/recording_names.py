@@ -50,6 +50,12 @@ def serial_from_name(name: str) -> str | None:
     return match[1] if match else None
 
 
+def prefix_of(name: str) -> str:
+    """What a name holds before its date, which is often the recorder's name."""
+    match = _WITH_SECONDS.search(name)
+    return name[: match.start()] if match else ""
+
+
 def position_from_name(name: str) -> tuple[float, float] | None:
     """Longitude and latitude, which Frontier Labs recorders write the other way round."""
     match = _POSITION.search(name)

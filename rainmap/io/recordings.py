@@ -35,7 +35,9 @@ _LOSSLESS = (
     ".snd",
     ".caf",
 )
-_OTHERS = ".ogg .oga .opus .mp3 .mp2 .m4a .aac .amr .wma .wv .voc .sph .mp4 .m4v .mov .mkv .mka .ts .mts .avi .webm .3gp"
+_OTHERS = (
+    ".ogg .oga .opus .mp3 .mp2 .m4a .aac .amr .wma .wv .mp4 .m4v .mov .mkv .mka .ts .mts .avi .webm .3gp"
+)
 # Frontier Labs recorders leave an unfinished file under the bare name `data`.
 AUDIO_SUFFIXES = frozenset({*_LOSSLESS, *_OTHERS.split(), *VENDOR_SUFFIXES, SUFFIX, "data"})
 

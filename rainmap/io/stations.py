@@ -1,4 +1,4 @@
-"""The station table: CSV, a vector file or a DataFrame, one row per place."""
+"""The station table: CSV, a workbook, a vector file or a DataFrame, one row per place."""
 
 import difflib
 import logging
@@ -13,7 +13,9 @@ from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.stations import Station
 from rainmap.io.folders import matches
+from rainmap.io.gauge_families import RAIN, TIME_NAMES
 from rainmap.io.station_settings import SETTINGS, parse_settings
+from rainmap.io.table_headers import DATED
 from rainmap.io.tables import Table, is_blank, name_key, parse_number, read_table
 
 logger = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ COLUMNS: dict[str, tuple[str, ...]] = {name: (name,) for name in SETTINGS} | {
     "gain_db": ("gain_db",),
 }
 _PROBLEMS_SHOWN = 10
+_LARGEST_BYTES = 100 * MAX_STATIONS
 
 
 def read_stations(
@@ -83,6 +86,13 @@ def read_stations(
         raise RainmapError("\n".join(problems[:_PROBLEMS_SHOWN] + more))
     if not stations:
         raise RainmapError(f"{table.place} lists no stations. Add one row per place under the header.")
+    if not table.encoding.startswith("utf") and (
+        guessed := [name for name in stations if not name.isascii()]
+    ):
+        logger.warning(
+            "%s does not state its encoding, and is read as %s. If %r is misspelt, save it as CSV UTF-8.",
+            *(table.place, table.encoding, guessed[0]),
+        )
     _check_for_swapped_rows(list(stations.values()))
     return list(stations.values())
 
@@ -91,8 +101,17 @@ def is_station_table(path: Path) -> bool:
     """Whether the file is meant as a station table, faulty or not."""
     if path.suffix.lower() in VECTOR_SUFFIXES:
         return True
-    table = _load(path)[0]
-    return sum(bool(table.find(COLUMNS[name])) for name in ("station", "lon", "lat", "audio", "gauge")) >= 2
+    try:
+        if path.stat().st_size > _LARGEST_BYTES or path.suffix.lower() in (".nc", ".gz"):
+            return False
+        table = _load(path)[0]
+        found = {name: table.find(COLUMNS[name]) for name in ("station", "lon", "lat", "audio", "gauge")}
+        # A gauge log may name and place its stations too, in its rows or above its header.
+        is_log = table.find(TIME_NAMES) or any(re.match(RAIN, name_key(column)) for column in table.cells)
+        is_log = is_log or (found["lon"] and any(map(DATED.match, table.cells[found["lon"]].head(10))))
+    except (RainmapError, OSError):
+        return False
+    return sum(map(bool, found.values())) >= 2 and bool(found["audio"] or not is_log)
 
 
 def _load(source: PathLike | pd.DataFrame) -> tuple[Table, Path, str]:
@@ -101,7 +120,7 @@ def _load(source: PathLike | pd.DataFrame) -> tuple[Table, Path, str]:
     path = Path(source)
     if not path.is_file():
         raise UsageError(
-            f"There is no station table at {path}. Give the path of a CSV, GeoJSON or GeoPackage file."
+            f"There is no station table at {path}. Give the path of a CSV, Excel, GeoJSON or GeoPackage file."
         )
     if path.suffix.lower() in VECTOR_SUFFIXES:
         return _frame_table(_read_vector(path), str(path)), path.parent, "feature"

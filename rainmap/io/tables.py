@@ -1,41 +1,43 @@
-"""The one reader of text tables, as people and loggers really save them.
+"""The one reader of tables, as people and loggers really save them.
 
 It finds the header and the separator, and keeps every cell as text. What the columns mean is the
 caller's business, given as data: the names that each column goes by.
 """
 
 import csv
-import gzip
-import io
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
+from rainmap.io.table_headers import SPACES, Layout, aligned_to_tabs, find_layout, name_key, split_line
+from rainmap.io.table_text import WORKBOOK_SUFFIXES, read_sheets, read_text
 
-MAX_BYTES = 1_000_000_000
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+__all__ = ["TEXT", "Table", "Unstated", "is_blank", "name_key", "parse_number", "parse_numbers", "read_table"]
+
 TEXT = pd.StringDtype("pyarrow")
 
-_SEPARATORS = ",;\t|"
 _HEADER_SEARCH_LINES = 200
-_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "m", "missing", "-", "--", "---"}
-_SUMMARY_ROW = r"(?i)(?:grand )?(?:totals?|sum|summe|gesamt):?"
+_NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "m", "missing", "-", "--", "---", "----", "--.-"}
+_SUMMARY_ROW = r"(?i)(?:grand )?(?:totals?|sum|summe|gesamt|somme|mean|average|max|min)(?:imum)?:?"
 
 
-def name_key(name: object) -> str:
-    """A column's name without case, spaces and punctuation: ``Rainfall (mm)`` matches ``rainfall_mm``."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+class Unstated(RainmapError):
+    """A file cannot tell something, which the station table's column `setting` must."""
+
+    def __init__(self, message: str, setting: str = "timezone", choices: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.setting, self.choices = setting, tuple(choices)
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,26 @@ class Table:
     cells: pd.DataFrame  # Indexed by line number; its columns are named as typed.
     above: tuple[str, ...] = ()  # The lines above the header.
     overlong: tuple[int, ...] = ()  # Lines left out because they hold more cells than the header.
+    overlong_cells: pd.DataFrame | None = None  # Those lines, cut to the header's width.
+    encoding: str = "utf_8"
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        columns: dict[str, list[str]] = {}
+        for column in self.cells.columns:
+            columns.setdefault(name_key(column), []).append(str(column))
+        return columns
 
     def find(self, names: Iterable[str]) -> str | None:
         """The column that goes by the first of `names` that any column has."""
         for name in names:
-            found = [column for column in self.cells.columns if name_key(column) == name_key(name)]
+            found = self._by_key.get(name_key(name), [])
             if len(found) > 1:
                 raise RainmapError(
                     f"{self.place} has {len(found)} columns called {name}. Rename all but one."
                 )
             if found:
-                return str(found[0])
+                return found[0]
         return None
 
     def listing(self) -> str:
@@ -65,119 +76,189 @@ class Table:
         return ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
 
     def without_summary_rows(self) -> "Table":
-        """Less a last row that a spreadsheet's user labelled Total."""
-        tail = self.cells.tail(3)
-        summary = [n for n, row in tail.iterrows() if any(re.fullmatch(_SUMMARY_ROW, cell) for cell in row)]
-        cells = self.cells.drop(summary) if summary else self.cells
-        return Table(self.place, cells, self.above, self.overlong)
+        """Less the last rows that a spreadsheet's user labelled Total, Mean or the like."""
+        tail = self.cells.iloc[-5:, :50]
+        summary = [
+            line
+            for line, *row in tail.itertuples(name=None)
+            if re.fullmatch(_SUMMARY_ROW, next(filter(None, row), ""))
+            and not any(":" in cell[1:-1] for cell in row)
+        ]
+        return replace(self, cells=self.cells.drop(summary)) if summary else self
+
+    def with_overlong_rows(self) -> "Table":
+        """For a layout in which cells beyond the header are known to be mere remarks."""
+        if self.overlong_cells is None:
+            return self
+        cells = pd.concat([self.cells, self.overlong_cells]).sort_index()
+        return replace(self, cells=cells, overlong=(), overlong_cells=None)
 
 
-def read_table(path: PathLike, *, expect: Collection[str] = ()) -> Table:
-    """Read a table separated by commas, semicolons, tabs or bars.
+def read_table(
+    path: PathLike, *, expect: Collection[str] = (), sheet: str | None = None, timed: bool = False
+) -> Table:
+    """Read a workbook, or text separated by commas, semicolons, tabs or bars.
 
     The header is the line that holds most of the names in `expect`; failing that, the first line that
     is as wide as the rows are. Empty rows, comments (``#``) and repeats of the header are dropped.
+    Of a workbook, the `sheet` is read, else the one whose header fits best. A `timed` table has a
+    date in each row; it may lack a header, and be aligned by spaces.
     """
-    text = _read_text(Path(path))
-    head = text[:1_000_000].split("\n", _HEADER_SEARCH_LINES)[:_HEADER_SEARCH_LINES]
-    at, separator = _find_header(head, {name_key(name) for name in expect})
-    names = [name.strip() for name in _split(head[at], separator)]
-    body = text[sum(len(line) + 1 for line in head[: at + 1]) :]
+    path, encoding = Path(path), "utf_8"
     try:
-        cells, overlong = _read_rows(body, separator, len(names), first_line=at + 2)
+        if path.suffix.lower() in WORKBOOK_SUFFIXES:
+            text, layout = _best_sheet(path, sheet, expect, timed)
+        else:
+            text, encoding = read_text(path)
+            layout = find_layout(_head(text), expect, timed=timed)
+        head, names = _head(text), layout.names
+        body = text[sum(len(line) + 1 for line in head[: layout.body_at]) :]
+        del text
+        cells, is_overlong = _read_rows(body, layout, set(head[: layout.body_at]))
     except (csv.Error, pa.ArrowInvalid) as error:
         raise RainmapError(f"{path} is not a table ({str(error)[:80]}). Save it as CSV.") from None
 
-    first = cells[0]
-    filled = np.logical_or.reduce([(cells[n] != "").to_numpy(bool) for n in cells])
-    aside = (first == names[0]) & (cells[len(names) - 1] == names[-1])
-    remark = first.str.startswith("#") | first.str.startswith("```")
-    remarks = first.index[remark.to_numpy(bool)]
-    remarks = remarks[
-        ~first[remarks].str.fullmatch(r"#\s?\d.*|#[^\s#]+").to_numpy(bool)
-    ]  # Such as station #1.
-    keep = filled & ~aside.to_numpy(bool)
-    keep[cells.index.get_indexer(remarks) if len(remarks) else []] = False
-    cells = cells if keep.all() else cells[keep]
-    if body.count('"') % 2:
+    if '"' in body and body.count('"') % 2:
         for line in (n for column in cells for n in cells.index[cells[column].str.contains("\n")]):
             raise RainmapError(f'{path}, line {line}: a quote (") is opened and never closed. Remove it.')
-    return Table(str(path), cells.set_axis(names, axis=1), tuple(head[:at]), overlong)
+    is_row = _is_row(cells, names)
+    cells = cells.set_axis(names, axis=1)
+    overlong = cells[is_row & is_overlong] if is_overlong.any() else None
+    keep = is_row & ~is_overlong
+    lines = () if overlong is None else tuple(overlong.index.tolist())
+    return Table(
+        str(path),
+        cells if keep.all() else cells[keep],
+        tuple(head[: layout.header_at]),
+        lines,
+        overlong,
+        encoding,
+    )
 
 
-def _read_text(path: Path) -> str:
-    if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        raise RainmapError(f"{path} is a workbook, which rainmap does not read. Save the sheet as CSV.")
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise RainmapError(f"{path} is over {MAX_BYTES / 1e9:g} GB. Split it into several files.")
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as opened:
-            decoded = charset_normalizer.from_bytes(opened.read(MAX_BYTES)).best()
-    except OSError as error:
-        raise RainmapError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if decoded is None:
-        raise RainmapError(f"{path} is not text. Save it as CSV (UTF-8).")
-    text = str(decoded).lstrip("\ufeff").replace("\0", "")
-    if not text or text.isspace():
+def _head(text: str) -> list[str]:
+    lines = text[:1_000_000].split("\n", _HEADER_SEARCH_LINES)
+    return (
+        lines[:-1]
+        if len(lines) > 1 and (len(lines) > _HEADER_SEARCH_LINES or len(text) > 1_000_000)
+        else lines
+    )
+
+
+def _best_sheet(path: Path, sheet: str | None, expect: Collection[str], timed: bool) -> tuple[str, Layout]:
+    sheets = {
+        name: (text, find_layout(_head(text), expect, timed=timed, separator="\t"))
+        for name, text in read_sheets(path, sheet)
+    }
+    if not sheets:
         raise RainmapError(f"{path} is empty. Export or copy it again.")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    # For a log, any two sheets that name a time and a value may be two gauges, or two periods.
+    fit = {
+        name: (
+            min(layout.known, 2) if timed else layout.known,
+            text.count("\n") > layout.body_at + 1 and layout.row_width > 1,
+        )
+        for name, (text, layout) in sheets.items()
+    }
+    best = [name for name in sheets if fit[name] == max(fit.values())]
+    best = [name for name in best if not timed and name_key(name) == "stations"] or best
+    if len(best) > 1:
+        remedy = (
+            "Name one as `sheet` (--sheet)." if timed else "Call the right one `stations`, or save it as CSV."
+        )
+        raise Unstated(f"{path} has several sheets that fit: {', '.join(best)}. {remedy}", "sheet")
+    return sheets[best[0]]
 
 
-def _split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), None) or [""]
+def _read_rows(body: str, layout: Layout, above: set[str]) -> tuple[pd.DataFrame, np.ndarray]:
+    """The cells under the header, and which rows hold more.
 
-
-def _find_header(lines: list[str], expected: set[str]) -> tuple[int, str]:
-    candidates = []
-    for separator in _SEPARATORS:
-        rows = [_split(line, separator) for line in lines]
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        usual, support = widths.most_common(1)[0] if widths else (1, 0)
-        for at, row in enumerate(rows):
-            keys = {name_key(cell) for cell in row} - {""}
-            known = len(keys & expected) if len(row) > 1 else 0
-            rank = (known, len(keys) > 1 and len(row) == usual, support, bool(keys), -at)
-            candidates.append((rank, at, separator))
-    return max(candidates, key=lambda candidate: candidate[0])[1:]
-
-
-def _read_rows(
-    body: str, separator: str, width: int, first_line: int
-) -> tuple[pd.DataFrame, tuple[int, ...]]:
-    """Arrow splits the rows of the header's width, which is fast; the csv module splits the others."""
+    Arrow splits the rows of the usual width, which is fast; the csv module splits the others.
+    """
+    separator, width, first_line = layout.separator, len(layout.names), layout.body_at + 1
+    usual = layout.row_width if layout.row_width > 1 else width
+    if separator == SPACES:
+        body, separator, usual = aligned_to_tabs(body, layout), "\t", width
     ragged: dict[int, str] = {}
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
         ragged[first_line + row.number - 1] = row.text
         return "skip"
 
-    names = [str(n) for n in range(width)]
+    names, has_quotes = [str(n) for n in range(usual)], '"' in body
     parsed = pyarrow.csv.read_csv(
-        io.BytesIO(body.encode(errors="replace") or b"\n"),
+        pa.BufferReader(body.encode(errors="replace") or b"\n"),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 21),
         pyarrow.csv.ParseOptions(
             delimiter=separator,
-            newlines_in_values='"' in body,
+            newlines_in_values=has_quotes,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
     )
-    cells = parsed.to_pandas(types_mapper=lambda _: TEXT).set_axis(range(width), axis=1)
-    lines = np.arange(first_line, first_line + len(cells) + len(ragged))
-    cells.index = np.delete(lines, np.fromiter(ragged, int) - first_line)
+    columns = [_trimmed(column) for column in parsed.columns]
+    if has_quotes and f'{separator} "' in body:  # Arrow takes a quote after a space for text.
+        columns = [pc.replace_substring_regex(column, r'^"(.*)"$', r"\1") for column in columns]
+    is_overlong = np.zeros(len(parsed), bool)
+    for column in columns[width:]:
+        is_overlong |= pc.not_equal(column, "").to_numpy()
+    columns += [pa.chunked_array([pa.repeat(pa.scalar("", pa.large_string()), len(parsed))])] * (
+        width - usual
+    )
+    lines = pd.RangeIndex(first_line, first_line + len(parsed) + len(ragged))
+    cells = pd.DataFrame(
+        {n: pd.arrays.ArrowStringArray(column) for n, column in enumerate(columns[:width])},
+        lines.delete(np.fromiter(ragged, int) - first_line) if ragged else lines,
+        copy=False,
+    )
 
-    rows = {line: _split(text, separator) for line, text in ragged.items() if not re.match(r"# \D", text)}
-    overlong = {line for line, row in rows.items() if "".join(row[width:]).strip()}
-    fitted = {line: (row + [""] * width)[:width] for line, row in rows.items() if line not in overlong}
-    if fitted:
-        cells = pd.concat([cells, pd.DataFrame(list(fitted.values()), list(fitted), dtype=TEXT)]).sort_index()
-    spaced_quotes = f'{separator} "' in body  # Arrow takes a quote after a space for text.
-    for column in cells:
-        cells[column] = cells[column].str.strip()
-        if spaced_quotes:
-            cells[column] = cells[column].str.replace(r'^"(.*)"$', r"\1", regex=True)
-    return cells, tuple(sorted(overlong))
+    rows = {
+        line: [cell.strip() for cell in split_line(text, separator)]
+        for line, text in ragged.items()
+        if text not in above and not re.match(r"# \D", text)
+    }
+    if not rows:
+        return cells, is_overlong
+    overlong = [*cells.index[is_overlong], *(line for line, row in rows.items() if any(row[width:]))]
+    fitted = pd.DataFrame([(row + [""] * width)[:width] for row in rows.values()], list(rows), dtype=TEXT)
+    cells = pd.concat([cells, fitted]).sort_index()
+    return cells, cells.index.isin(overlong)
+
+
+def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Trimming copies every cell, so it is done only if a cell's first or last byte could be a space."""
+    for chunk in column.chunks:
+        _, bounds, data = chunk.buffers()
+        if data is not None and data.size:
+            offsets, text = np.frombuffer(bounds, np.int64, len(chunk) + 1), np.frombuffer(data, np.int8)
+            if min(text.take(offsets, mode="clip").min(), text.take(offsets - 1, mode="clip").min()) <= ord(
+                " "
+            ):
+                return pc.utf8_trim_whitespace(column)
+    return column
+
+
+def _is_row(cells: pd.DataFrame, names: list[str]) -> np.ndarray:
+    """False for empty rows, rules, comments and repeats of the header."""
+    first = cells[0]
+    doubtful = np.flatnonzero(
+        ((first < "0") | (first >= ":")).to_numpy(bool)
+    )  # Most rows begin with a digit.
+    keep = np.ones(len(cells), bool)
+    if doubtful.size:
+        rows = cells if doubtful.size == len(cells) else cells.iloc[doubtful]
+        first = rows[0]
+        empty = (first == "").to_numpy(bool, copy=True)
+        for column in rows.columns[1:] if empty.any() else ():
+            empty &= (rows[column] == "").to_numpy(bool)
+        aside = ((first == names[0]) & (rows[len(names) - 1] == names[-1])).to_numpy(bool)
+        remark = first.str.match(r"#|```|[-=]{5}").to_numpy(bool, copy=True)
+        remark[remark] = ~first[remark].str.fullmatch(r"#\s?\d.*|#[^\s#]+").to_numpy(
+            bool
+        )  # Such as station #1.
+        keep[doubtful] = ~(empty | aside | remark)
+    return keep
 
 
 def is_blank(text: str) -> bool:

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rainmap.core.errors import RainmapError
 from rainmap.core.units import DAY_S, HOUR_S
-from rainmap.io.tables import parse_numbers
+from rainmap.io.tables import Unstated, parse_numbers
 from rainmap.io.utc_offsets import OFFSET, offset_s
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
@@ -24,7 +23,7 @@ _COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)[T_ ]?(\d\d)(\d\d)"
 _SPREADSHEET_EPOCH_DAYS = 25_569
 
 
-class ZoneNeeded(RainmapError):
+class ZoneNeeded(Unstated):
     """Times state no zone, and the user gave none."""
 
     @classmethod
@@ -101,9 +100,11 @@ def _midnights_s(days: list[str], date_order: str | None, place: str) -> np.ndar
     first, *others = fitting.values()
     for other in others:
         for at in np.flatnonzero(np.nan_to_num(first) != np.nan_to_num(other)):
-            raise RainmapError(
+            raise Unstated(
                 f"{place}: the date {days[at].strip()!r} can be read in more than one order. "
-                f"Set `date_order` (--date-order) to {' or '.join(fitting)}."
+                f"Set `date_order` (--date-order) to {' or '.join(fitting)}.",
+                "date_order",
+                fitting,
             )
     return first
 

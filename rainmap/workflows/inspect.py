@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,25 +12,54 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rainmap.acoustics.frames import mix_down
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.stations import GaugeRecord, Station
 from rainmap.core.time import format_instant
-from rainmap.io.folders import list_files, matches
-from rainmap.io.gauge_logs import NotALog
-from rainmap.io.gauges import LOG_SUFFIXES, GaugeFile, examine_logs, join_logs
+from rainmap.io.audio import open_audio
+from rainmap.io.folders import ending, list_files, matches
+from rainmap.io.gauge_logs import open_log, stations_in
+from rainmap.io.gauges import LOG_SUFFIXES, GaugeFile, examine_logs, is_side_note, join_logs, list_log_files
 from rainmap.io.recordings import AUDIO_SUFFIXES, AudioFile, examine_audio, list_audio_files
 from rainmap.io.station_settings import parse_settings
-from rainmap.io.stations import VECTOR_SUFFIXES, is_station_table, read_stations
-from rainmap.series.gauges import typical_step_s
+from rainmap.io.stations import is_station_table, read_stations
+from rainmap.series.gauges import depth_until_mm, typical_step_s
 
 logger = logging.getLogger(__name__)
 
 COMMON_FIELDS = ("path", "station", "type", "outcome", "reason", "start", "end")
 FIELDS = {
-    "recording": ("duration_s", "sample_rate", "channels", "time_source", "clock_start"),
-    "gauge": ("total_mm", "step_s", "coverage", "column", "unit", "resolution_mm"),
+    "recording": (
+        "duration_s",
+        "sample_rate",
+        "channels",
+        "time_source",
+        "clock_start",
+        "device",
+        "serial",
+        "gain",
+        "gain_db",
+    ),
+    "gauge": (
+        "total_mm",
+        "step_s",
+        "coverage",
+        "family",
+        "column",
+        "kind",
+        "unit",
+        "resolution_mm",
+        "first_stamp",
+        "last_stamp",
+    ),
 }
+
+TIME_FIELDS = ("start", "end", "clock_start", "first_stamp", "last_stamp")
+
+_FILES_SOUNDED = (
+    200  # Of a station's files with several channels, whose first second is checked for a dead one.
+)
 
 Row = dict[str, Any]
 
@@ -46,6 +76,9 @@ def inspect(
     step: float | str | None = None,
     stamp: str | None = None,
     absent_rows: str | None = None,
+    sheet: str | None = None,
+    gauge_id: str | None = None,
+    force_timezone: str | None = None,
     gain_db: float | str | None = None,
     sensor: str | None = None,
     clock_shift_s: float | str | None = None,
@@ -54,16 +87,15 @@ def inspect(
     """Say what is read in recordings, gauge logs, folders or globs of them, or a station table.
 
     The options are the station table's columns of the same names. They apply to files given directly,
-    and to rows of a station table that leave them blank. No audio is decoded.
+    and to rows of a station table that leave them blank.
 
     Returns
     -------
     pandas.DataFrame
         One row per file: `path`, `station`, `type` (recording or gauge), `outcome` (ok, warned or
-        skipped) with its `reason`, and `start` and `end` in UTC. Recordings add `duration_s`,
-        `sample_rate`, `channels`, `time_source` and `clock_start` (the time as the name gives it); logs
-        add `total_mm`, `step_s`, `coverage` (the share of their period that is known), `column`, `unit`
-        and `resolution_mm`. ``attrs["stations"]`` lists the recordings and the gauge of each station.
+        skipped) with its `reason`, and `start` and `end` in UTC. A file of several gauges has a row for
+        each. The other columns are in `FIELDS`, and in docs/inspect.md.
+        ``attrs["stations"]`` lists the recordings and the gauge of each station.
     """
     options = {
         "timezone": timezone,
@@ -74,6 +106,7 @@ def inspect(
     }
     options |= {"kind": kind, "step": step, "stamp": stamp, "absent_rows": absent_rows, "gain_db": gain_db}
     options |= {"sensor": sensor, "clock_shift_s": clock_shift_s, "exclude": exclude}
+    options |= {"sheet": sheet, "gauge_id": gauge_id, "force_timezone": force_timezone}
     given: dict[str, Any] = {name: str(value) for name, value in options.items() if value is not None}
     loose = Station(name="", lon=np.nan, lat=np.nan, **parse_settings(given))
     sources = [paths] if isinstance(paths, str | os.PathLike | pd.DataFrame) else list(paths)
@@ -93,7 +126,7 @@ def inspect(
         summaries += _summarise(station, audio, logs, record)
 
     files = pd.DataFrame(rows, columns=[*COMMON_FIELDS, *FIELDS["recording"], *FIELDS["gauge"]])
-    for name in ("start", "end", "clock_start"):
+    for name in TIME_FIELDS:
         milliseconds = (files[name].astype(float) * 1000).round().astype("Int64")
         files[name] = pd.to_datetime(milliseconds, unit="ms", utc=name != "clock_start")
     files = files.astype({"sample_rate": "Int64", "channels": "Int64"})
@@ -114,37 +147,61 @@ def _loose_rows(path: Path, loose: Station) -> list[Row] | None:
     if not next(matches(path), None):
         raise UsageError(f"There is nothing at {path}. Check the path.")
     named = path.is_file()
-    if named and path.suffix.lower() in VECTOR_SUFFIXES:
+    if named and ending(path.name) not in AUDIO_SUFFIXES and is_station_table(path):
         return None
+    if named and (path.name.startswith("._") or path.name.upper() == "CONFIG.TXT"):
+        logger.info("%s is not a recording or a gauge log, and is passed over.", path)
+        return []
     files = list_files(path, {*AUDIO_SUFFIXES, *LOG_SUFFIXES})
-    if named and path.name.startswith("._"):
-        return []  # macOS's companion to a file on a card.
-    logs = examine_logs([file for file in files if file.suffix.lower() not in AUDIO_SUFFIXES], loose)
-    audio = examine_audio([file for file in files if file.suffix.lower() in AUDIO_SUFFIXES], loose)
-    if not named:
-        logs = [file for file in logs if not isinstance(file.error, NotALog)]
-    elif logs and logs[0].error:
-        with suppress(RainmapError):
-            if isinstance(logs[0].error, NotALog) and is_station_table(path):
-                return None
-        unusual = examine_audio([path], loose)  # Audio under another suffix.
-        if unusual[0].duration_s:
-            logs, audio = [], unusual
-    if not (audio or logs):
+    sounds = [file for file in files if ending(file.name) in AUDIO_SUFFIXES]
+    others = [file for file in files if ending(file.name) not in AUDIO_SUFFIXES]
+    if (
+        named
+        and others
+        and ending(path.name) not in LOG_SUFFIXES
+        and examine_audio(others, loose)[0].duration_s
+    ):
+        sounds, others = others, []  # Audio under another suffix.
+    others = [file for file in others if named or not (is_side_note(file) or is_station_table(file))]
+    if not (sounds or others):
         raise RainmapError(f"{path} holds no recordings and no gauge logs. Check the path.")
     # Audio with no start is of use without a station, so here it is a caveat.
     audio = [
         replace(f, problem=None, caveats=(f.problem, *f.caveats)) if f.usable_sound and f.problem else f
-        for f in audio
+        for f in examine_audio(sounds, loose)
     ]
-    return [*(_audio_row(file, None) for file in audio), *(_log_row(file, None) for file in logs)]
+    return [*_audio_rows(audio, None), *(row for file in others for row in _loose_log_rows(file, loose))]
+
+
+def _loose_log_rows(path: Path, loose: Station) -> list[Row]:
+    """One row, or one for each station of a file that holds several."""
+    options = loose.gauge_options
+    try:
+        opened = open_log(path, options.sheet)
+        names = [] if options.gauge_id else stations_in(opened)
+    except RainmapError as error:
+        return [_log_row(GaugeFile(path, error=error), None)]
+    if options.column in names:
+        names = []
+    stations = [replace(loose, name=name) for name in names] or [loose]
+    return [_log_row(examine_logs([path], one, opened)[0], one.name or None) for one in stations]
 
 
 def _examine_station(station: Station) -> tuple[list[Row], list[Row], GaugeRecord | None]:
     audio = examine_audio(list_audio_files(station.audio), station) if station.audio else []
-    logs = examine_logs(list_files(station.gauge, LOG_SUFFIXES), station) if station.gauge else []
+    logs = examine_logs(list_log_files(station.gauge), station) if station.gauge else []
     record, logs = join_logs(logs, station)
-    return [_audio_row(f, station.name) for f in audio], [_log_row(f, station.name) for f in logs], record
+    return _audio_rows(audio, station.name), [_log_row(f, station.name) for f in logs], record
+
+
+def _audio_rows(files: list[AudioFile], station: str | None) -> list[Row]:
+    several = [file for file in files if file.channels > 1 and not file.problem]
+    for file in several[:: -(-len(several) // _FILES_SOUNDED) or 1]:
+        with suppress(RainmapError), open_audio(file.path) as sound:
+            block = np.nan_to_num(sound.read(sound.sample_rate), posinf=0, neginf=0)
+            if len(block) and mix_down(block)[1]:
+                file.caveats += ("One of its channels is dead, and is left out. Check that microphone.",)
+    return [_audio_row(file, station) for file in files]
 
 
 def _row(path: Path, station: str | None, kind: str, skipped: bool, reason: str | None) -> Row:
@@ -167,6 +224,10 @@ def _audio_row(file: AudioFile, station: str | None) -> Row:
         "channels": file.channels or None,
         "time_source": file.stated and file.stated.source,
         "clock_start": file.stated and file.stated.clock_s,
+        "device": file.metadata.device,
+        "serial": file.metadata.serial,
+        "gain": file.metadata.gain,
+        "gain_db": file.metadata.gain_db,
     }
 
 
@@ -174,15 +235,19 @@ def _log_row(file: GaugeFile, station: str | None) -> Row:
     row = _row(file.path, station, "gauge", bool(file.error), file.reason)
     if not (file.log and file.record):
         return row
-    record = file.record
+    record, first_s, last_s = file.record, file.log.time_s.min(), file.log.time_s.max()
     return row | {
-        "start": record.start_s[0],
-        "end": record.end_s[-1],
+        "start": first_s if file.by_tip else record.start_s[0],
+        "end": last_s if file.by_tip else record.end_s[-1],
+        "first_stamp": first_s,
+        "last_stamp": last_s,
+        "family": file.log.family,
+        "kind": file.kind,
         "total_mm": round(float(record.depth_mm.sum()), 6),
         "step_s": typical_step_s(record),
         "coverage": _period(record.start_s, record.end_s)["coverage"],
         "column": file.log.column,
-        "unit": file.log.unit,
+        "unit": file.log.measure.unit,
         "resolution_mm": record.resolution_mm,
     }
 
@@ -196,6 +261,7 @@ def _period(start_s: np.ndarray, end_s: np.ndarray) -> Row:
         "start": format_instant(start_s[0]),
         "end": format_instant(reached_s[-1]),
         "coverage": round(float(1 - gaps_s.sum() / (reached_s[-1] - start_s[0])), 6),
+        "gaps": int(np.count_nonzero(gaps_s > 1)),
         "longest_gap_s": round(float(gaps_s.max(initial=0))),
     }
 
@@ -206,9 +272,17 @@ def _summarise(
     heard = np.array([(row["start"], row["end"]) for row in audio if row["outcome"] != "skipped"])
     sound = _period(*heard.T) if heard.size else {}
     gauge = _period(record.start_s, record.end_s) if record else {}
+    overlap = {"overlap_s": _overlap_s(heard, record)} if record and heard.size else {}
+    sources = Counter(row["time_source"] for row in audio if row["outcome"] != "skipped")
     place = {"station": station.name, "lon": station.lon, "lat": station.lat}
     if station.audio:
-        yield place | {"type": "recording", "files": len(audio)} | sound
+        yield (
+            place
+            | {"type": "recording", "files": len(audio)}
+            | sound
+            | overlap
+            | {"time_source": ", ".join(s for s, _ in sources.most_common()) or None}
+        )
     if station.gauge:
         total = {"total_mm": round(float(record.depth_mm.sum()), 6)} if record else {}
         yield place | {"type": "gauge", "files": len(logs)} | gauge | total
@@ -217,10 +291,17 @@ def _summarise(
     for path, rows, what in ((station.audio, audio, "recordings"), (station.gauge, logs, "gauge logs")):
         if path and not rows:
             logger.warning("%s: %s holds no %s.", station.place, path, what)
-    if record and heard.size:
-        ended = np.searchsorted(record.end_s, heard[:, 0], side="right")
-        if not (np.searchsorted(record.start_s, heard[:, 1]) > ended).any():
-            logger.warning(
-                "%s: the recordings (%s to %s) and the gauge (%s to %s) never overlap. Check `timezone`.",
-                *(station.place, sound["start"], sound["end"], gauge["start"], gauge["end"]),
-            )
+    if overlap and not overlap["overlap_s"]:
+        logger.warning(
+            "%s: the recordings (%s to %s) and the gauge (%s to %s) never overlap. Check `timezone`.",
+            *(station.place, sound["start"], sound["end"], gauge["start"], gauge["end"]),
+        )
+
+
+def _overlap_s(heard: np.ndarray, record: GaugeRecord) -> float:
+    """How much of the recorded time the gauge covers."""
+    start_s, end_s = heard[np.argsort(heard[:, 0])].T
+    reached_s = np.maximum.accumulate(end_s)
+    start_s = np.maximum(start_s, np.append(-np.inf, reached_s[:-1]))
+    seconds = replace(record, depth_mm=record.end_s - record.start_s)
+    return round(float((depth_until_mm(seconds, reached_s) - depth_until_mm(seconds, start_s)).sum()), 3)

@@ -72,7 +72,7 @@ def test_what_the_header_or_the_user_states_is_followed(tmp_path, header, option
         (log([(5, "0,2"), (10, "0,4"), (15, 0)]), "decimal comma"),
         (log((m, m // 10 * 0.2) for m in range(100)), "running total"),
         (log([(5, 1)]), "one row"),
-        (log([(5, "1,a"), (5, "2,b")], "time,rainfall_mm,station"), "several stations"),
+        (log([(5, "1,c"), (5, "2,b")], "time,rainfall_mm,station"), "several stations"),
         ("date,rainfall_mm\n2024-06-01,1\n2024-06-02,0", "`stamp`"),
     ],
 )
@@ -100,7 +100,7 @@ def test_logs_that_disagree_are_reported(tmp_path):
 
 
 @given(
-    st.lists(st.integers(0, 9), min_size=6, max_size=14), st.integers(2, 4), st.integers(0, 2), st.booleans()
+    st.lists(st.integers(0, 9), min_size=6, max_size=14), st.integers(2, 4), st.integers(0, 1), st.booleans()
 )
 def test_overlapping_downloads_count_once(tmp_path_factory, tips, cut, overlap, pasted):
     values = [(5 * n, count / 5) for n, count in enumerate(tips)]

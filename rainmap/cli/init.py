@@ -1,0 +1,27 @@
+"""`rainmap init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rainmap.cli.options import Timezone
+from rainmap.cli.terminal import format_table, note
+
+_ROWS_SHOWN = 30
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="The folder into which the cards and logs were copied.")],
+    out: Annotated[Path | None, typer.Option(help="File to write. [default: FOLDER/stations.csv]")] = None,
+    timezone: Timezone = None,
+) -> None:
+    """Draft a station table from the recordings and gauge logs in a folder."""
+    from rainmap.workflows.init import init  # Deferred: loads pandas.
+
+    out = out or folder / "stations.csv"
+    table = init(folder, out=out, timezone=timezone)
+    note(format_table(table[["station", "audio", "gauge", "todo"]].head(_ROWS_SHOWN).replace("", "-")))
+    note(f"Wrote {out}: {len(table):,} station{'s' * (len(table) != 1)}.")
+    first = "Fill in the cells that `todo` names, then check it" if table["todo"].any() else "Check it"
+    note(f"{first}: rainmap inspect {out}")

@@ -1,0 +1,178 @@
+"""Which column of a log holds a station's rain, of what kind, and in what unit."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rainmap.core.errors import UsageError
+from rainmap.core.stations import GaugeOptions
+from rainmap.io.gauge_families import OTHER_QUANTITY, PLAIN, RAIN, Rain
+from rainmap.io.gauge_tables import LogTable
+from rainmap.io.tables import Unstated, is_blank, name_key
+
+MM_PER_INCH = 25.4
+
+_PER = (
+    r"(?:[\s_/]*(?:per[\s_]?)?(h(?:r|our)?)(?:\^?-1)?|\s*(?:/|per[\s_]|_per_)\s*(min|s|d)(?:ute|ec|ond|ay)?)?"
+)
+_UNITS = (
+    re.compile(rf"(?:(?<![a-z])|(?<=rain)|(?<=rainfall)|(?<=precip))(mm|millimet(?:er|re)s?){_PER}(?![a-z])"),
+    # `in` is also a word, as in "Rain in the garden".
+    re.compile(rf"(?:(?<![a-z])|(?<=rain)|(?<=rate))(inch(?:es)?|in|cm){_PER}(?=[\s)\]]*$|_(?:tot|sum))"),
+)
+_SCALED = re.compile(r"(?<![\d.])(?:0[.,]0?1|1/100?) ?(?:mm|in)|tenths|hundredths")
+_REMARK = re.compile(r"\s*\((?:lgr|sen) s/n.*", re.IGNORECASE)
+_MM = {"mm": 1.0, "cm": 10.0, "in": MM_PER_INCH}
+_PER_HOUR = {"": 1.0, "h": 1.0, "min": 60.0, "s": 3600.0, "d": 1 / 24}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How to read a column's numbers."""
+
+    kind: str | None  # None if only the values can tell a depth from a running total.
+    unit: str
+    scale: float  # To mm, or to mm/h for a rate.
+    is_daily: bool = False
+
+
+def matching_name(wanted: str, names: Iterable[str]) -> str | None:
+    """The one of `names` that is `wanted`, or differs only in case, punctuation, unit or leading zeros."""
+    names = list(names)
+    for spelled in (
+        str,
+        name_key,
+        _bare,
+        lambda name: re.sub(f"^{RAIN}|{RAIN}$", "", _bare(name)).lstrip("0"),
+    ):
+        found = [name for name in names if spelled(name) == spelled(wanted) != ""]
+        if found:
+            return found[0] if len(found) == 1 else None
+    return None
+
+
+def possible_columns(log: LogTable) -> list[str]:
+    """The columns of numbers whose names do not rule out rain."""
+    return [name for name in log.number_columns if not OTHER_QUANTITY.search(_bare(name))]
+
+
+def station_columns(log: LogTable) -> list[str]:
+    """The columns of a table that has one for each station; none if it is not such a table."""
+    columns = possible_columns(log)
+    is_wide = (
+        log.family is PLAIN and not log.station_columns and not any(_described(log, name) for name in columns)
+    )
+    return columns if is_wide and len(columns) > 1 else []
+
+
+def rain_column(log: LogTable, options: GaugeOptions, station: str) -> str | None:
+    """The column with the station's rain; None for a list of tips."""
+    table, columns = log.table, log.number_columns
+    if options.column:
+        if column := matching_name(options.column, log.sample):
+            return column
+        raise _no_column(log, f"no column called {options.column}")
+    column = matching_name(station, columns) if station and not log.station_columns else None
+    if column and (column in possible_columns(log) or station_columns(log)):
+        return column
+    if column := table.find(["rainfall_mm"]):
+        return column
+    for rain in (*log.family.rain, *PLAIN.rain):
+        found = [name for name in columns if _described(log, name) is rain and rain.kind != "rolling"]
+        found = [name for name in found if not all(map(is_blank, log.sample[name]))] or [
+            name
+            for name in found
+            if (log.column(name).str.len() > 0).any() and log.column(name).str.contains(r"\d").any()
+        ]
+        if len(found) > 1:
+            raise _no_column(log, f"several rain columns ({', '.join(found)})")
+        if found:
+            return found[0]
+    if named := [name for name in log.sample if name not in log.stamps.columns and _described(log, name)]:
+        return named[0]  # It holds no numbers, which its reader will say.
+    others = [name for name in possible_columns(log) if any(log.sample[name])]
+    if options.kind == "tips" and not (len(others) == 1 and options.unit):
+        return None
+    if len(others) == 1 and log.family is PLAIN:
+        return others[0]
+    if not any(
+        any(log.sample[name]) and _bare(name) not in ("", "no", "index", "id", "n") for name in columns
+    ):
+        return None
+    if station and station_columns(log):
+        raise _no_column(log, f"no rain column, and none called {station}")
+    raise _no_column(log, "no rain column")
+
+
+def measure_of(log: LogTable, column: str, options: GaugeOptions) -> Measure:
+    """From the column's name, its unit row and its family; the user's settings fill in the rest."""
+    rain = _described(log, column) or Rain("")
+    place = f"{log.table.place}: the column {_REMARK.sub('', column)!r}"
+    texts = [_REMARK.sub("", column), *log.unit_rows[column].to_numpy().ravel(), *log.sample[column][:20]]
+    if rain.kind == "rolling" and not options.kind:
+        raise Unstated(f"{place} is a sum over a moving window. Name a running total as `column`.", "column")
+    if options.unit != "tips" and any(_SCALED.search(text.lower()) for text in texts):
+        raise Unstated(
+            f"{place} counts fractions. Set `unit` to tips, and `tip_mm` to the mm in one.", "unit"
+        )
+    stated = None if options.unit == "tips" else next(filter(None, map(_unit_in, texts)), None)
+    if stated and options.unit and options.unit != stated:
+        raise UsageError(f"{place} is in {stated}, but `unit` says {options.unit}. Correct one of them.")
+    # A logger set to scale its tips leaves fractions under the same name.
+    is_count = rain.unit == "tips" and not any(
+        re.search(r"[.,]\d*[1-9]", cell) for cell in log.sample[column]
+    )
+    implied = rain.unit if rain.unit != "tips" or is_count else None
+    unit = stated or ("tips" if is_count and options.tip_mm else options.unit) or implied
+    if not unit and options.tip_mm and options.kind == "tips":
+        unit = "tips"
+    if not unit:
+        raise Unstated(f"{place} states no unit. Set `unit` (--unit) to mm, in, mm/h, in/h or tips.", "unit")
+
+    length, _, per = unit.partition("/")
+    kind = options.kind or ("rate" if per else rain.kind)
+    if kind == "tips" and rain.kind in ("cumulative", None):
+        kind = rain.kind  # The user says what the gauge is; its column still counts up.
+    if per and kind != "rate":
+        raise UsageError(f"{place} is in {unit}, but `kind` says {kind}. Correct one of them.")
+    if kind == "rate" and not per:
+        unit += "/h"
+    scale = tip_size_mm(place, options) if length == "tips" else _MM[length] * _PER_HOUR[per]
+    return Measure(kind, unit, scale, rain.is_daily)
+
+
+def tip_size_mm(place: str, options: GaugeOptions) -> float:
+    if not options.tip_mm:
+        raise Unstated(
+            f"{place} counts tips, and does not state their size. Set `tip_mm` (--tip-mm): "
+            "0.2 for most metric buckets, 0.254 for 0.01 inch.",
+            "tip_mm",
+        )
+    return options.tip_mm
+
+
+def _no_column(log: LogTable, problem: str) -> Unstated:
+    return Unstated(
+        f"{log.table.place} has {problem}. Its columns are {log.table.listing()}. "
+        "Name the one with the rain as `column` (--column).",
+        "column",
+    )
+
+
+def _unit_in(text: str) -> str | None:
+    for pattern in _UNITS:
+        if match := pattern.search(text.lower()):
+            per = "h" if match[2] else match[3]
+            return ("mm" if match[1][0] == "m" else match[1][:2]) + (f"/{per}" if per else "")
+    return None
+
+
+def _bare(name: str) -> str:
+    """A column's name without its unit."""
+    name = _REMARK.sub("", name).lower()
+    return name_key(_UNITS[1].sub("", _UNITS[0].sub("", name))) or name_key(name)
+
+
+def _described(log: LogTable, column: str) -> Rain | None:
+    bare = _bare(column)
+    return next((rain for rain in (*log.family.rain, *PLAIN.rain) if re.fullmatch(rain.pattern, bare)), None)

@@ -1,0 +1,111 @@
+"""Where a table's header is, and what separates its cells."""
+
+import csv
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import pairwise
+
+SPACES = " "
+# A date with separators, a month's name, compact digits or Unix time.
+DATED = re.compile(
+    r"(?i)(?<![\d.])\d{1,4}([-/.]) ?\d\d?\1 ?\d\d|\d{4}[년年] ?\d|\d[-. ]+[a-z]{3,9}[-., ]+\d\d|[a-z]{3} \d\d?, \d{4}"
+    r"|(?<![\w.])(?:(?:19|20)\d\d[01]\d[0-3]\d(?:[T_ ]?\d{2,6})?Z?|1\d{9}(?:\d{3})?)(?!\w)"
+)
+
+_SEPARATORS = ",;\t|"
+_DATE_IN_CELLS = re.compile(r"(?<!\S)(?:19|20)\d\d(?: \d\d?){4} ")
+# Inside a stamp, a space separates no cells: after the date, before am or pm, and before an offset.
+_HALF_DAY = re.compile(r"(?i)(?<=\d:\d\d) (?=[ap]m?(?!\S)|[+-]\d\d:?\d\d(?!\S)|utc)")
+_BEFORE_CLOCK = re.compile(r"(?<=\d) +(?=\d\d?:\d\d)")
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]
+    header_at: int  # How many lines lie above the header.
+    body_at: int
+    row_width: int  # The usual number of cells in a row.
+    known: int  # How many of the expected names the header holds.
+
+
+def name_key(name: object) -> str:
+    """A column's name without case, spaces and punctuation: ``Rainfall (mm)`` matches ``rainfall_mm``."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    if separator == SPACES:
+        return _HALF_DAY.sub("", line).split() or [""]
+    return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), None) or [""]
+
+
+def aligned_to_tabs(body: str, layout: Layout) -> str:
+    """Rows aligned by spaces, with tabs between their cells. A stamp under one name stays one cell."""
+    body = _HALF_DAY.sub("", body)
+    if layout.row_width == len(layout.names) + 1:
+        body = _BEFORE_CLOCK.sub("T", body)
+    return "\n".join("\t".join(line.split()) for line in body.split("\n"))
+
+
+def find_layout(
+    lines: list[str], expect: Collection[str], *, timed: bool, separator: str | None = None
+) -> Layout:
+    """The header is the line with most of the names in `expect`, else the first that is as wide as the rows.
+
+    In a `timed` table, whose rows hold dates, it lies above the first of them, and may be absent: the
+    columns are then numbered. Such a table may also be aligned by spaces.
+    """
+    expected = {name_key(name) for name in expect}
+    separators = separator or _SEPARATORS + SPACES * timed
+    candidates = [_candidate(lines, mark, expected, timed) for mark in separators]
+    return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def _is_dated(row: list[str]) -> bool:
+    return any(DATED.match(cell.strip()) for cell in row[:12]) or bool(
+        _DATE_IN_CELLS.search(" ".join(row[:12]))
+    )
+
+
+def _candidate(lines: list[str], separator: str, expected: set[str], timed: bool) -> tuple[tuple, Layout]:
+    rows = [split_line(line, separator) for line in lines]
+    dated = [at for at, row in enumerate(rows) if _is_dated(row)] if timed else []
+    widths = Counter(len(row) for row in ([rows[at] for at in dated] or rows) if len(row) > 1)
+    usual, support = widths.most_common(1)[0] if widths else (1, 0)
+    if timed and support < len(dated) / 4:
+        usual, support = 1, 0
+    full = [at for at in dated if len(rows[at]) == usual]
+    # A dated line above the header is a title, so the rows are taken to begin where dated ones run on.
+    first = next((a for a, b in pairwise(full) if b == a + 1), full[0] if full else len(rows))
+
+    ranks = []
+    for at, row in enumerate(rows[: first + 1]):
+        keys = {name_key(cell) for cell in row} - {""}
+        fits = len(row) == usual or (separator == SPACES and len(row) == usual - 1)
+        known = len(keys & expected) if (fits or separator != SPACES) and (len(row) > 1 or usual == 1) else 0
+        if not full:
+            ranks.append((known, len(keys) > 1 and fits, support, bool(keys), -at, at))
+        elif (
+            name_key(row[0]) in expected if at in dated else known or len(keys) > usual / 2 or (keys and fits)
+        ):
+            ranks.append((known, at not in dated, support, min(len(keys), usual), at, at))
+    known, _, _, _, _, at = rank = max(ranks, default=(0, False, support, False, 0, first))
+    if ranks:
+        layout = Layout(separator, [name.strip() for name in rows[at]], at, at + 1, usual, known)
+    else:
+        at = dated[0] if dated else 0
+        layout = Layout(separator, [str(n + 1) for n in range(usual)], at, at, usual, 0)
+    if not timed:
+        return rank, layout
+    # Spaces separate only where nothing else does, and where there is more to a row than its stamp.
+    if separator == SPACES:
+        lone = not full or usual < 2 + bool(_BEFORE_CLOCK.search(lines[first]))
+        lone = (
+            lone or any(mark in lines[first] for mark in ";\t|") or bool(re.search(r"\D,|,\D", lines[first]))
+        )
+        return (not lone and support > 0, known - 0.5, False, 0), layout
+    return (support > 0, known, bool(ranks), support), layout

@@ -1,0 +1,120 @@
+"""The text of a table's file: plain, gzipped, or each sheet of a workbook."""
+
+import csv
+import gzip
+import io
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from datetime import datetime, time, timedelta
+from pathlib import Path
+
+import charset_normalizer
+
+from rainmap.core.errors import RainmapError
+
+MAX_BYTES = 1_000_000_000
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+_MOST_PACKED = 500  # The most repetitive real logs shrink to a three-hundredth.
+_ALWAYS_UNPACKED_BYTES = 50_000_000
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp949", "gb18030", "cp932"]
+
+
+def read_text(path: Path) -> tuple[str, str]:
+    """A file's text, with plain line ends, and its encoding."""
+    # No threshold: names and codes look like a mess to it, which would rule out even valid UTF-8.
+    guesses = charset_normalizer.from_bytes(
+        _read_bytes(path), cp_isolation=_ENCODINGS, threshold=float("inf")
+    )
+    decoded = min(guesses, key=lambda guess: "utf_8" not in guess.could_be_from_charset, default=None)
+    if decoded is None:
+        raise RainmapError(f"{path} is not text. Save it as CSV (UTF-8).")
+    text = str(decoded).lstrip("\ufeff")
+    text = text.replace("\0", "") if "\0" in text else text
+    if not text or text.isspace():
+        raise RainmapError(f"{path} is empty. Export or copy it again.")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, decoded.encoding
+
+
+def _unpacked_limit(path: Path) -> int:
+    size = path.stat().st_size
+    if size > MAX_BYTES:
+        raise RainmapError(f"{path} is over {MAX_BYTES / 1e9:g} GB. Split it into several files.")
+    return min(MAX_BYTES, max(_ALWAYS_UNPACKED_BYTES, _MOST_PACKED * size))
+
+
+def _too_packed(path: Path, limit: int) -> RainmapError:
+    return RainmapError(
+        f"{path} unpacks to over {limit / 1e6:,.0f} MB, the limit for a file of its size. "
+        "If it is a real table, save it as plain CSV, in parts of up to 1 GB."
+    )
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        limit = _unpacked_limit(path)
+        if path.suffix.lower() != ".gz":
+            return path.read_bytes()
+        with gzip.open(path) as packed:
+            data = packed.read(limit + 1)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise RainmapError(f"{path} is cut short or damaged, or is not gzip. Copy it again.") from None
+    except OSError as error:
+        raise RainmapError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > limit:
+        raise _too_packed(path, limit)
+    return data
+
+
+def read_sheets(path: Path, only: str | None) -> Iterator[tuple[str, str]]:
+    """The name and the tab-separated text of each sheet that holds anything, or of the sheet `only`."""
+    import python_calamine
+
+    try:
+        limit = _unpacked_limit(path)
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                if sum(part.file_size for part in archive.infolist()) > limit:
+                    raise _too_packed(path, limit)
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            book = python_calamine.CalamineWorkbook.from_path(path)
+        with book:
+            names = [name for name in book.sheet_names if not only or name.strip().lower() == only.lower()]
+            if not names:
+                raise RainmapError(
+                    f"{path} has no sheet called {only}. Set `sheet` to one of {', '.join(book.sheet_names)}."
+                )
+            for name in names:
+                text = io.StringIO()
+                rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
+                    map(_cell, row) for row in rows
+                )
+                if text.getvalue().strip():
+                    yield name, text.getvalue()
+    except (
+        python_calamine.CalamineError,
+        zipfile.BadZipFile,
+        OSError,
+        ValueError,
+        NotImplementedError,
+    ) as error:
+        raise RainmapError(
+            f"{path} cannot be read as a workbook ({str(error)[:80]}). Save it again, with no password, or as CSV."
+        ) from None
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    # A spreadsheet keeps times as fractions of a day, so a filled series drifts off the second.
+    if isinstance(value, datetime) and value.year < 9999:
+        return str((value + timedelta(seconds=0.5)).replace(microsecond=0))
+    if isinstance(value, time):
+        value = datetime.combine(datetime.min, value) - datetime.min
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(round(value.total_seconds()), 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+    return str(value).replace("\r", " ").replace("\n", " ")

@@ -1,0 +1,90 @@
+"""Rain from a counter's readings or from a bucket's tips, with none lost and none counted twice."""
+
+import numpy as np
+
+from rainmap.core.units import DAY_S
+
+TIP_STEP_S = 60
+LONGEST_DRY_S = 180 * DAY_S  # Without a tip for so long, the logger more likely stood still.
+
+_RESET_SHARE = 0.5  # A fall to less than this share of the last reading is a fall to near zero.
+_NOISE_MM = 1.0
+_GLITCH_ROWS = 12
+_GLITCH_MM = 5.0  # Below this, a quick climb from zero back to the old reading may be real rain.
+
+
+def counter_rises_mm(
+    readings_mm: np.ndarray, resets: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rain between each two readings, and where the counter started again.
+
+    A fall to near zero is a reset, and so is each step that `resets` marks. A small dip is noise: the
+    rain resumes above the highest reading so far. A reading that strays and comes straight back is a
+    glitch. After any other fall the counter has a new level, and that step is NaN.
+    """
+    level = readings_mm.copy()
+    is_reset = np.zeros(level.size - 1, bool) if resets is None else resets.copy()
+    is_lost = np.zeros(level.size - 1, bool)
+    near_zero = (level[1:] < _RESET_SHARE * level[:-1]) & (level[:-1] >= 0.1)
+    for at in np.flatnonzero((near_zero | (np.diff(level) < -_NOISE_MM)) & ~is_reset).tolist():
+        before, after = level[at], level[at + 1]
+        if after >= before:
+            continue  # Inside a glitch that has been mended.
+        ahead = level[at + 1 : at + 2 + _GLITCH_ROWS]
+        back = int(np.argmax(ahead >= before))
+        is_near_zero = after < _RESET_SHARE * before
+        if at and 0 < level[at - 1] <= after and before - after > _GLITCH_MM:
+            level[at] = level[at - 1]
+        elif back and (
+            not is_near_zero or (before >= _GLITCH_MM and ahead[back - 1] < _RESET_SHARE * before)
+        ):
+            level[at + 1 : at + 1 + back] = before
+        else:
+            (is_reset if is_near_zero else is_lost)[at] = True
+    # Lifting each stretch above the one before lets one running maximum serve them all.
+    stretch = np.concatenate([[0], np.cumsum(is_reset | is_lost)])
+    ranked, rank = np.unique(level, return_inverse=True)
+    highest = ranked[np.maximum.accumulate(rank + stretch * ranked.size) % ranked.size]
+    rises_mm = np.where(is_reset, level[1:], np.diff(highest))
+    return np.where(is_lost, np.nan, rises_mm.round(9)), is_reset
+
+
+def daily_resets(clock_s: np.ndarray, readings_mm: np.ndarray) -> np.ndarray:
+    """The steps over which a daily total starts again, even if new rain hides the fall.
+
+    Makers give midnight's row to either day, so the falls that show must say which.
+    """
+    falls = np.diff(readings_mm) < 0
+    for day in (np.ceil(clock_s / DAY_S), np.floor(clock_s / DAY_S)):
+        new_day = np.diff(day) > 0
+        if falls.any() and new_day[falls].mean() >= 0.9:
+            return new_day
+    # Another hour, or none is seen. A whole day without a row holds a reset all the same.
+    return np.diff(clock_s) >= DAY_S
+
+
+def without_repeated_tips(time_s: np.ndarray, depth_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted tips. Equal stamps are separate tips, except where time runs back for a second download."""
+    download = np.concatenate([[0], np.cumsum(np.diff(time_s) < 0)])
+    if not download[-1]:
+        return time_s, depth_mm
+    order = np.lexsort((download, time_s))
+    time_s, download = time_s[order], download[order]
+    first = np.flatnonzero((np.diff(time_s, prepend=-np.inf) > 0) | (np.diff(download, prepend=-1) != 0))
+    stamps_s, at = np.unique(time_s[first], return_index=True)
+    return stamps_s, np.maximum.reduceat(np.add.reduceat(depth_mm[order], first), at)
+
+
+def tips_by_minute(
+    time_s: np.ndarray, depth_mm: np.ndarray, stopped: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The end and the rain of each minute in which the logger ran, dry ones included.
+
+    `stopped` marks the steps between the sorted stamps over which it did not.
+    """
+    minute = np.ceil(time_s / TIP_STEP_S).astype(np.int64)
+    new = np.diff(minute, prepend=minute[0] - 1)
+    added = np.where(np.concatenate([[False], stopped]), np.minimum(new, 1), new)
+    row = np.cumsum(added) - 1
+    minutes = np.arange(row[-1] + 1) + np.repeat(minute - row, added)
+    return minutes * float(TIP_STEP_S), np.bincount(row, depth_mm).round(9)
