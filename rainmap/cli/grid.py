@@ -1,37 +1,75 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
+from typer import Option, echo
+
+from rainmap.cli.map_options import End, Interval, PastOnly, Positions, QualityControl, Radar, Series, Start
+from rainmap.cli.options import Seed
 
 
 def grid(
-    series: Annotated[
-        Path, typer.Argument(help="Station series: NetCDF (OpenSense too), CSV or Parquet.")
-    ] = Path("series.nc"),
-    res: Annotated[str, typer.Option(help="Cell size, such as 100m or 1km.")] = "100m",
-    stations: Annotated[
-        Path | None, typer.Option(help="Station table that gives positions to a series that has none.")
+    series: Series = Path("series.nc"),
+    res: Annotated[
+        str | None, Option(help="Cell size, such as 1km. [default: 100m, or that of --like]")
     ] = None,
-    start: Annotated[
-        str | None, typer.Option(help="Map from this time, such as 2024-06-01T12:00. UTC unless it says.")
+    stations: Positions = None,
+    method: Annotated[
+        str | None, Option(help="spacetime, ordinary, idw or nearest. [default: spacetime]")
     ] = None,
-    end: Annotated[str | None, typer.Option(help="Map up to this time.")] = None,
-    out: Annotated[Path, typer.Option(help="NetCDF file to write.")] = Path("grid.nc"),
+    interval: Interval = None,
+    start: Start = None,
+    end: End = None,
+    bounds: Annotated[
+        str | None, Option(metavar="W,S,E,N", help="Extent, in degrees or in the grid's metres.")
+    ] = None,
+    area: Annotated[Path | None, Option(help="Vector file whose shapes the grid covers.")] = None,
+    like: Annotated[Path | None, Option(help="Raster whose extent, CRS and cells the grid takes.")] = None,
+    crs: Annotated[
+        str | None, Option(help="Projection in metres, such as EPSG:28992. [default: local UTM]")
+    ] = None,
+    points: Annotated[
+        Path | None, Option(help="Predict at this table's places, and write a station series.")
+    ] = None,
+    radar: Radar = None,
+    quantiles: Annotated[bool, Option("--quantiles", help="Add the 90% interval.")] = False,
+    members: Annotated[int, Option(help="Add this many simulations that restore the peaks.")] = 0,
+    seed: Seed = 0,
+    quality_control: QualityControl = True,
+    past_only: PastOnly = False,
+    fit: Annotated[
+        Path | None, Option(help="An earlier grid, whose fit and cells are used as they are.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="File to write. [default: grid.nc, or points.nc]")] = None,
 ) -> None:
-    """Krige a station series onto a regular grid."""
-    from rainmap.workflows.grid import grid as make_grid
+    """Map a station series onto a regular grid, or onto points."""
+    out = out or Path("points.nc" if points else "grid.nc")
+    options = dict(locals())
+    from rainmap.workflows.grid import grid
 
-    with make_grid(series, res=res, out=out, stations=stations, start=start, end=end) as field:
+    with grid(**options) as field:
         sizes, attrs = field.sizes, field.attrs
-        mapped = int((field["station_count"].values > 0).sum())
-    typer.echo(
-        f"Wrote {out}: {sizes['time']:,} steps on {sizes['x']} x {sizes['y']} cells of "
-        f"{attrs['resolution_m']:g} m in {attrs['crs_name']}."
-    )
-    if mapped:
-        spacing = f", {attrs['station_spacing_m']:,.0f} m apart" if attrs["station_spacing_m"] else ""
-        typer.echo(f"Stations: {attrs['stations_used']}{spacing}.")
-        typer.echo(
-            f"Mean rain over the {mapped:,} mapped steps: {attrs['grid_mean_total_mm']:.2f} mm on the grid, "
-            f"{attrs['station_mean_total_mm']:.2f} mm at the stations."
+        if points:
+            echo(f"Wrote {out}: {sizes['time']:,} steps at {sizes['station']:,} points.")
+        else:
+            echo(
+                f"Wrote {out}: {sizes['time']:,} steps on {sizes['x']} x {sizes['y']} cells of "
+                f"{attrs['resolution_m']:g} m in {attrs['crs_name']}."
+            )
+            if mapped := int((field["station_count"].values > 0).sum()):
+                echo(
+                    f"Mean rain over the {mapped:,} mapped steps: {attrs['grid_mean_total_mm']:.2f} mm on the grid, "
+                    f"{attrs['station_mean_total_mm']:.2f} mm at the stations."
+                )
+    _say_how(attrs)
+
+
+def _say_how(attrs: dict[str, Any]) -> None:
+    spacing = f", {attrs['station_spacing_m']:,.0f} m apart" if attrs["station_spacing_m"] else ""
+    motion = ", following the storm's motion" if attrs["storm_motion"] == "yes" else ""
+    echo(f"Stations: {attrs['stations_used']}{spacing}. Method: {attrs['method']}{motion}.")
+    if "crossval_rmse_mm_h" in attrs:
+        echo(
+            f"At stations left out: RMSE {attrs['crossval_rmse_mm_h']:.2f} mm/h, "
+            f"{max(attrs['crossval_explained_variance'], 0):.0%} of the variance explained, "
+            f"{attrs['crossval_peak_ratio']:.0%} of the heaviest rain returned."
         )

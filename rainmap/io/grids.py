@@ -7,7 +7,7 @@ The result is an ordinary NetCDF-4 file.
 
 import functools
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,28 +30,34 @@ FIELDS = ("rainfall", "rainfall_rate", "rainfall_se", "flag")
 # Of float32's 24 significant bits the last are noise that no deflate can shrink. Rounding them off moves a
 # depth or a rate by at most 0.002%, and an error by 0.4%.
 _DROPPED_BITS = {"rainfall": 8, "rainfall_rate": 8, "rainfall_se": 16}
+_DROPPED_BITS |= {"rainfall_p05": 8, "rainfall_p95": 8, "rainfall_members": 8}
 
 
 class GridWriter:
     """Takes frames in any order. `attrs` may be added to until the file is closed."""
 
-    def __init__(self, file: h5py.File, step_s: float) -> None:
+    def __init__(self, file: h5py.File, names: Sequence[str], step_s: float) -> None:
         self.attrs: dict[str, Any] = {}
-        self._fields = {name: file[name].id for name in FIELDS}
+        self._fields = {name: file[name].id for name in names}
         self._n_cells = int(np.prod(file["rainfall"].shape[1:]))
         self._per_hour = HOUR_S / step_s if step_s else np.nan
         self._uniform_chunk = functools.lru_cache(maxsize=256)(self._compress_uniform)
 
     def write(self, name: str, steps: np.ndarray, values: np.ndarray | float) -> None:
-        """Store one flattened (y, x) frame, or one number, at each step. `rainfall` sets the rate too."""
+        """Store one flattened (y, x) frame, or one number, at each step. `rainfall` sets the rate too.
+
+        `rainfall_members` takes a frame for each member.
+        """
         if steps.size == 0:
             return
-        if isinstance(values, np.ndarray):
-            chunk = isal_zlib.compress(_shuffled(_stored(name, values)), 1)
-        else:
-            chunk = self._uniform_chunk(name, netcdf.FILL if np.isnan(values) else values)
-        for step in steps.tolist():
-            self._fields[name].write_direct_chunk((step, 0, 0), chunk)
+        field = self._fields[name]
+        for member in np.ndindex(field.shape[:-3]):
+            if isinstance(values, np.ndarray):
+                chunk = isal_zlib.compress(_shuffled(_stored(name, values[member])), 1)
+            else:
+                chunk = self._uniform_chunk(name, netcdf.FILL if np.isnan(values) else values)
+            for step in steps.tolist():
+                field.write_direct_chunk((*member, step, 0, 0), chunk)
         if name == "rainfall":
             self.write("rainfall_rate", steps, values * self._per_hour)
 
@@ -88,16 +94,28 @@ def writing_grid(
     crs: CRS,
     station_count: np.ndarray,
     attrs: Mapping[str, Any],
+    quantiles: bool = False,
+    members: int = 0,
 ) -> Iterator[GridWriter]:
     """Yield a writer for a new grid, which appears at `path` only if the block succeeds."""
+    names = [
+        *FIELDS,
+        *(["rainfall_p05", "rainfall_p95"] * quantiles),
+        *(["rainfall_members"] * bool(members)),
+    ]
     with written_whole(path) as draft, netcdf.library_errors():
-        with netcdf.created(draft, edges_s, attrs) as header:
+        # In the classic model only a variable's first dimension may be unlimited.
+        with netcdf.created(draft, edges_s, attrs, unlimited=not members) as header:
+            if members:
+                header.createDimension("member", members)
+                header.createVariable("member", "i4", ("member",)).setncatts(netcdf.ATTRIBUTES["member"])
+                header["member"][:] = np.arange(members)
             _add_place(header, x, y, lon_lat, crs)
-            _add_fields(header, (1, y.size, x.size), station_count)
+            _add_fields(header, names, (1, y.size, x.size), station_count)
         with h5py.File(draft, "r+") as file:
-            for name in FIELDS:
-                file[name].resize(len(edges_s) - 1, axis=0)
-            writer = GridWriter(file, float(edges_s[1] - edges_s[0]))
+            for name in names:
+                file[name].resize(len(edges_s) - 1, axis=file[name].ndim - 3)
+            writer = GridWriter(file, names, float(edges_s[1] - edges_s[0]))
             yield writer
         with netCDF4.Dataset(draft, "a") as header:
             header.setncatts(writer.attrs)
@@ -118,10 +136,13 @@ def _add_place(
     mapping.assignValue(0)
 
 
-def _add_fields(file: netCDF4.Dataset, chunks: tuple[int, ...], station_count: np.ndarray) -> None:
-    for name in FIELDS:
+def _add_fields(
+    file: netCDF4.Dataset, names: Sequence[str], chunks: tuple[int, ...], station_count: np.ndarray
+) -> None:
+    for name in names:
         attrs = netcdf.ATTRIBUTES[name] | {"grid_mapping": "crs", "coordinates": "lat lon"}
-        netcdf.add_field(file, name, ("time", "y", "x"), chunks, attrs)
+        outer = ("member",) * (name == "rainfall_members")
+        netcdf.add_field(file, name, (*outer, "time", "y", "x"), (1,) * len(outer) + chunks, attrs)
     file["rainfall"].ancillary_variables = "rainfall_se flag"
     file["flag"].setncatts(netcdf.flag_attributes([flag for flag in Flag if flag <= Flag.MISSING]))
     count = file.createVariable(

@@ -42,6 +42,8 @@ ATTRIBUTES: dict[str, dict[str, Any]] = {
     },
     "rainfall_p05": {"long_name": "lower end of the rainfall's 90% interval", **_DEPTH},
     "rainfall_p95": {"long_name": "upper end of the rainfall's 90% interval", **_DEPTH},
+    "rainfall_members": {"standard_name": _AMOUNT, "long_name": "rainfall in one simulated member", **_DEPTH},
+    "member": {"standard_name": "realization", "long_name": "ensemble member", "units": "1"},
     "coverage": {"long_name": "share of the interval that was observed", "units": "1"},
     "flag": {"standard_name": "status_flag", "long_name": "why the value is what it is"},
     "gauge_rainfall": {"long_name": "rainfall in the interval at the site's gauge", **_DEPTH},
@@ -76,10 +78,13 @@ def edges_of(dataset: xr.Dataset) -> np.ndarray:
 
 
 @contextmanager
-def created(path: Path, edges_s: np.ndarray, attrs: Mapping[str, Any]) -> Iterator[netCDF4.Dataset]:
+def created(
+    path: Path, edges_s: np.ndarray, attrs: Mapping[str, Any], *, unlimited: bool = True
+) -> Iterator[netCDF4.Dataset]:
     """A new CF file that holds its time axis."""
     with library_errors(), netCDF4.Dataset(path, "w", format="NETCDF4_CLASSIC") as file:
         file.setncatts({"Conventions": "CF-1.8", **attrs})
+        file.createDimension("time", None if unlimited else len(edges_s) - 1)
         _add_time(file, np.asarray(edges_s, dtype=float))
         yield file
 
@@ -99,7 +104,6 @@ def _add_time(file: netCDF4.Dataset, edges_s: np.ndarray) -> None:
     unit, unit_s = ("seconds", 1) if (edges_s % 60).any() else ("minutes", 60)
     edges = (edges_s - epoch_s) / unit_s
     chunk = min(edges.size - 1, 16_384)
-    file.createDimension("time", None)
     file.createDimension("nv", 2)
     time = file.createVariable("time", "f8", ("time",), chunksizes=(chunk,), compression="zlib")
     units = f"{unit} since {to_datetime(epoch_s):%Y-%m-%d %H:%M:%S}"

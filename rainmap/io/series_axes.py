@@ -2,11 +2,12 @@
 
 import logging
 import re
+from datetime import datetime
 
 import numpy as np
 
-from rainmap.core.errors import RainmapError
-from rainmap.core.time import format_instant
+from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.time import format_instant, parse_instant_s
 from rainmap.core.units import DAY_S, HOUR_S, format_duration
 
 logger = logging.getLogger(__name__)
@@ -83,3 +84,18 @@ def _usual_step_s(gaps_s: np.ndarray) -> float:
     usual = float(np.median(alike))
     minutes = round(usual / 60) * 60
     return minutes if np.ptp(alike) and abs(minutes - usual) < _JITTER * usual / 2 else usual
+
+
+def steps_between(edges: np.ndarray, start: str | datetime | None, end: str | datetime | None) -> slice:
+    """The intervals that overlap the period of --start and --end."""
+    start_s = -np.inf if start is None else parse_instant_s(start, option="--start")
+    end_s = np.inf if end is None else parse_instant_s(end, option="--end")
+    if start_s >= end_s:
+        raise UsageError(f"--end {end} is not after --start {start}. A date alone means 00:00 UTC.")
+    steps = np.flatnonzero((edges[1:] > start_s) & (edges[:-1] < end_s))
+    if steps.size == 0:
+        raise UsageError(
+            f"The series runs from {format_instant(edges[0])} to {format_instant(edges[-1])}, "
+            "and --start and --end leave none of it. Choose a period inside it."
+        )
+    return slice(int(steps[0]), int(steps[-1]) + 1)

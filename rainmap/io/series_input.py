@@ -61,10 +61,10 @@ def series_parts(source: xr.Dataset, place: str) -> dict[str, Any]:
     readers |= {name: depths(name) for name in OTHER_DEPTHS if name in present}
     if "coverage" in present:
         readers["coverage"] = _reader(stored("coverage"), rows)
-    variables: dict[str, Any] = {name: _lazy(read, shape, np.float32) for name, read in readers.items()}
+    variables: dict[str, Any] = {name: lazy_array(read, shape, np.float32) for name, read in readers.items()}
     # Other people's flags mean other things.
     our_flags = _reader(stored("flag"), rows) if is_ours and "flag" in present else None
-    variables["flag"] = _lazy(_flag_reader(rainfall, our_flags), shape, np.int8)
+    variables["flag"] = lazy_array(_flag_reader(rainfall, our_flags), shape, np.int8)
     for name in PER_STATION:
         if name in source and source[name].size == shape[1]:
             values = source[name].values.ravel()
@@ -255,6 +255,6 @@ class _OnDemand(xr.backends.BackendArray):
         return self._read(*map(np.atleast_1d, axes)).reshape(axes[0].shape + axes[1].shape)
 
 
-def _lazy(read: Reader, shape: tuple[int, int], dtype: type) -> indexing.ExplicitlyIndexed:
+def lazy_array(read: Reader, shape: tuple[int, int], dtype: type) -> indexing.ExplicitlyIndexed:
     lazy: Any = indexing.LazilyIndexedArray(_OnDemand(read, shape, dtype))
     return indexing.CopyOnWriteArray(lazy)

@@ -1,6 +1,7 @@
 """Where a grid lies: its projection and its cells."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pyproj import CRS, Transformer
@@ -40,16 +41,33 @@ class Cells:
     def around(cls, positions_m: np.ndarray, crs: CRS, resolution_m: float) -> "Cells":
         """Cover the stations and half their spacing beyond, with edges on multiples of the cell size."""
         margin = max(spacing_m(positions_m) / 2, resolution_m, _MIN_MARGIN_M)
-        west, south = (int(edge) for edge in np.floor((positions_m.min(axis=0) - margin) / resolution_m))
-        east, north = (int(edge) for edge in np.ceil((positions_m.max(axis=0) + margin) / resolution_m))
+        return cls.covering(
+            (*positions_m.min(axis=0) - margin, *positions_m.max(axis=0) + margin), crs, resolution_m
+        )
+
+    @classmethod
+    def covering(
+        cls, bounds_m: tuple[float, ...], crs: CRS, resolution_m: float, origin_m: tuple[float, ...] = (0, 0)
+    ) -> "Cells":
+        """Cover (west, south, east, north), with edges a whole number of cells from the origin."""
+        edges = (np.reshape(bounds_m, (2, 2)) - origin_m) / resolution_m
+        west, south = (int(edge) for edge in np.floor(edges[0] + 1e-6))
+        east, north = (int(edge) for edge in np.ceil(edges[1] - 1e-6))
         return cls(
             crs=crs,
-            west_m=west * resolution_m,
-            south_m=south * resolution_m,
+            west_m=origin_m[0] + west * resolution_m,
+            south_m=origin_m[1] + south * resolution_m,
             resolution_m=resolution_m,
-            nx=east - west,
-            ny=north - south,
+            nx=max(east - west, 1),
+            ny=max(north - south, 1),
         )
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"crs": self.crs.to_string()}
+
+    @classmethod
+    def from_dict(cls, parts: dict[str, Any]) -> "Cells":
+        return cls(**parts | {"crs": CRS(parts["crs"])})
 
     @property
     def size(self) -> int:

@@ -29,14 +29,24 @@ def patterns(known: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 class OrdinaryKriging:
-    """Maps readings at `stations_m` to `targets_m`, both (n, 2) arrays of projected metres."""
+    """Maps readings at `stations_m` to `targets_m`, both (n, 2) arrays of projected metres.
 
-    def __init__(self, stations_m: np.ndarray, targets_m: np.ndarray, variogram: Variogram) -> None:
+    `noise` is the covariance of the readings' errors beyond the nugget.
+    """
+
+    def __init__(
+        self,
+        stations_m: np.ndarray,
+        targets_m: np.ndarray,
+        variogram: Variogram,
+        noise: np.ndarray | float = 0.0,
+    ) -> None:
         self._stations, self._targets, self._variogram = stations_m, targets_m, variogram
         n = len(stations_m)
         system = np.ones((n + 1, n + 1))
         system[:n, :n] = variogram.covariance(distances_m(stations_m, stations_m))
         np.fill_diagonal(system, np.append(np.full(n, variogram.sill), 0))
+        system[:n, :n] += noise
         self._inverse = np.linalg.inv(system)
         width = max(1, _TILE_VALUES // n)
         self._tiles = [slice(first, first + width) for first in range(0, len(targets_m), width)]
@@ -48,13 +58,13 @@ class OrdinaryKriging:
             for tile in self._tiles[n_kept:]:
                 np.save(self._spilled, self._solve(tile))
 
-    def predict(self, *layers: np.ndarray) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    def predict(self, *layers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Krige (time, station) arrays, all without the stations where the first is NaN.
 
         Returns
         -------
-        estimates : list of numpy.ndarray
-            A (time, target) array for each layer. Not clipped; NaN for a step with no reading.
+        estimates : numpy.ndarray
+            (layer, time, target). Not clipped; NaN for a step with no reading.
         variances : numpy.ndarray
             The kriging variance, (pattern, target): it depends only on which stations report.
         pattern : numpy.ndarray
@@ -75,7 +85,7 @@ class OrdinaryKriging:
             for row, (silent, root) in enumerate(losses):
                 lost = root @ weights[silent]
                 variances[row, tile] = variance + np.einsum("ij,ij->j", lost, lost)
-        return list(estimates), variances, pattern
+        return estimates, variances, pattern
 
     def _solutions(self) -> Iterator[np.ndarray]:
         yield from self._kept

@@ -23,7 +23,7 @@ class Variogram:
     nugget: float
     sill: float
     range_m: float
-    origin: str = "given"  # Or: fitted, bounded (a parameter is on its limit), default.
+    origin: str = "given"  # Or: fitted, bounded (a parameter is on its limit), tuned, default.
 
     def covariance(self, distance_m: np.ndarray) -> np.ndarray:
         """Between two different readings, so without the nugget even at no distance."""

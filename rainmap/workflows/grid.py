@@ -4,63 +4,100 @@ import atexit
 import logging
 import shutil
 import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from pyproj import CRS
+from threadpoolctl import threadpool_limits
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, refuse_overwriting
 from rainmap.core.progress import progress
 from rainmap.core.provenance import provenance
-from rainmap.core.time import format_instant, parse_instant_s
-from rainmap.core.units import parse_length_m
+from rainmap.core.units import HOUR_S, format_duration
 from rainmap.io.grids import read_grid, writing_grid
-from rainmap.io.netcdf import edges_of
-from rainmap.io.series import read_series, time_blocks
-from rainmap.spatial.field import RainField
+from rainmap.io.series import build_series, check_series_path, write_series
+from rainmap.spatial.field import Frame, RainField
+from rainmap.spatial.fit import MapFit
 from rainmap.spatial.geometry import Cells, local_crs, project
-from rainmap.spatial.readings import Survey, is_calibrated, site_readings, survey
-from rainmap.spatial.variogram import MIN_STATIONS, Variogram, fit_variogram, spacing_m
+from rainmap.spatial.readings import Record
+from rainmap.spatial.survey import Tally
+from rainmap.spatial.targets import Targets
+from rainmap.workflows.map_area import choose_cells, refuse_unless_room
+from rainmap.workflows.map_inputs import MapInputs, map_inputs, method_named
+from rainmap.workflows.map_notes import describe
 
 logger = logging.getLogger(__name__)
 
-MAX_STATIONS = 5_000
-MAX_CELLS = 16_000_000
-MAX_WEIGHTS = 2_000_000_000  # Stations times cells.
-# Cells this fine are a slip of the finger, unless the whole grid is small.
-_FINE_M, _MAX_FINE_CELLS = 5.0, 250_000
+MAX_MEMBERS = 200
+_MAX_MEMBER_VALUES = 2**25  # Members times cells.
 _MAX_IN_MEMORY_BYTES = 2**28
-_CELL_BYTES = 13  # Three float32 and a flag.
-_WET_CELL_DISK_BYTES, _DRY_CELL_DISK_BYTES = 3.0, 0.03
 
 
 def grid(
     series: PathLike | xr.Dataset = "series.nc",
     *,
-    res: str | float = "100m",
+    res: str | float | None = None,
     out: PathLike | None = None,
     stations: PathLike | None = None,
+    method: str | None = None,
+    interval: str | None = None,
     start: str | datetime | None = None,
     end: str | datetime | None = None,
+    bounds: str | tuple[float, ...] | None = None,
+    area: PathLike | None = None,
+    like: PathLike | None = None,
+    crs: str | int | CRS | None = None,
+    points: PathLike | None = None,
+    radar: PathLike | xr.Dataset | xr.DataArray | None = None,
+    quantiles: bool = False,
+    members: int = 0,
+    seed: int = 0,
+    quality_control: bool = True,
+    past_only: bool = False,
+    fit: MapFit | PathLike | None = None,
 ) -> xr.Dataset:
-    """Krige a station series onto square cells in the local UTM zone.
+    """Map a station series onto square cells, or onto points.
 
     Parameters
     ----------
     series
         NetCDF, CSV, Parquet or a dataset, with `rainfall` by time and station.
     res
-        Cell size, such as ``"100m"``; a number is metres.
+        Cell size, such as ``"100m"``; a number is metres. By default 100 m, or that of `like`.
     out
-        NetCDF file to write; the result then reads from it lazily. Without it a grid of up to 256 MB is
+        File to write; a grid then reads from it lazily. Without it a grid of up to 256 MB is
         returned in memory, and a larger one reads from a temporary file that goes when Python exits.
     stations
         Station table that gives the positions.
+    method
+        ``spacetime`` (the default), ``ordinary``, ``idw`` or ``nearest``.
+    interval
+        Sum the series to this step first, such as ``"5min"``.
     start, end
         Map only the intervals that overlap this period. Times without an offset are UTC.
+    bounds, area, like, crs
+        The extent, as (west, south, east, north), a vector file or a raster; and the projection.
+    points
+        Station table of the places to predict at. The result is then a station series.
+    radar
+        NetCDF, a dataset, or a folder or glob of GeoTIFFs, to merge as external drift.
+    quantiles
+        Add the 90% interval, `rainfall_p05` and `rainfall_p95`.
+    members, seed
+        Add this many conditional simulations, `rainfall_members`.
+    quality_control
+        Leave out spikes, false zeros and stations that disagree with their neighbours.
+    past_only
+        Map and screen each step from its own and earlier readings alone.
+    fit
+        An earlier grid, or its `MapFit` as an object or a JSON file. Nothing is fitted again, and the method,
+        the cells, `quality_control` and `past_only` are the fit's.
 
     Returns
     -------
@@ -68,195 +105,209 @@ def grid(
         `rainfall` (mm), `rainfall_rate` (mm/h), `rainfall_se` (mm) and `flag` by (time, y, x).
         A step at which no station reported is NaN.
     """
-    resolution_m = parse_length_m(res, option="--res")
-    if out is not None:
-        if Path(out).suffix.lower() not in (".nc", ".nc4") or Path(out).is_dir():
-            raise UsageError(f"Cannot write a grid to {out}. Name a file that ends in .nc.")
-        refuse_overwriting(out, [series, stations])
-    period = {name: str(time) for name, time in (("start", start), ("end", end)) if time is not None}
-    attrs = provenance("grid", "grid", series=series, res=res, out=out, stations=stations, **period)
-    with read_series(series, stations=stations) as whole:
-        chosen = _placed(_during(whole, start, end))
-        if out is not None:
-            _write(chosen, resolution_m, Path(out), attrs)
-            return read_grid(out)
-        folder = tempfile.mkdtemp(prefix="rainmap-")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        _write(chosen, resolution_m, Path(folder, "grid.nc"), attrs)
-    field = read_grid(Path(folder, "grid.nc"))
-    if field.nbytes <= _MAX_IN_MEMORY_BYTES:
+    options = {name: value for name, value in locals().items() if value is not None}
+    where: dict[str, Any] = {
+        name: options[name] for name in ("res", "crs", "bounds", "area", "like") if name in options
+    }
+    method = method and method_named(method)
+    _check_call(options, where)
+    said = {
+        n: str(v) if isinstance(v, datetime) else v
+        for n, v in options.items()
+        if n == "series" or v is not grid.__kwdefaults__[n]
+    }  # type: ignore[index]
+    attrs = provenance("series" if points is not None else "grid", "grid", **said)
+
+    with (
+        threadpool_limits(1, "blas"),  # The matrices are small, and threads only get in each other's way.
+        map_inputs(series, stations=stations, interval=interval, start=start, end=end, radar=radar) as inputs,
+    ):
+        frozen = None if fit is None else _frozen(fit, inputs, method)
+        cells = Cells.from_dict(frozen.extent) if frozen and frozen.extent and not where else None
+        if points is None:
+            cells = cells or choose_cells(inputs.series, **where)
+        map_crs = cells.crs if cells else local_crs(inputs.series["lon"].values, inputs.series["lat"].values)
+        if cells and members * cells.size > _MAX_MEMBER_VALUES:
+            raise UsageError(
+                f"--members {members} on {cells.size:,} cells passes the limit of {_MAX_MEMBER_VALUES:,} values "
+                "a step. Choose fewer members or a coarser --res."
+            )
+        used = (
+            frozen
+            or inputs.fits(
+                [method or "spacetime"], map_crs, past_only=past_only, quality_control=quality_control
+            )[0]
+        )
+        used = replace(used, extent=cells.to_dict()) if cells else used
+        if members and used.method in ("idw", "nearest"):
+            raise UsageError(f"--members needs kriging, not {used.method}. Leave out --method.")
+        if points is not None:
+            return _at_points(inputs, used, map_crs, points, out, attrs)
+        if out is None:
+            folder = tempfile.mkdtemp(prefix="rainmap-")
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        path = Path(folder, "grid.nc") if out is None else Path(out)
+        _write(inputs, used, path, attrs, quantiles=quantiles, members=members, seed=seed)
+    field = read_grid(path)
+    if out is None and field.nbytes <= _MAX_IN_MEMORY_BYTES:
         field.load().close()
         shutil.rmtree(folder)
     return field
 
 
-def _during(series: xr.Dataset, start: str | datetime | None, end: str | datetime | None) -> xr.Dataset:
-    start_s = -np.inf if start is None else parse_instant_s(start, option="--start")
-    end_s = np.inf if end is None else parse_instant_s(end, option="--end")
-    if start_s >= end_s:
-        raise UsageError(f"--end {end} is not after --start {start}. A date alone means 00:00 UTC.")
-    edges = edges_of(series)
-    steps = np.flatnonzero((edges[1:] > start_s) & (edges[:-1] < end_s))
-    if steps.size == 0:
+def _check_call(options: dict[str, Any], where: dict[str, Any]) -> None:
+    out, members = options.get("out"), options["members"]
+    if not 0 <= members <= MAX_MEMBERS or options["seed"] < 0:
         raise UsageError(
-            f"The series runs from {format_instant(edges[0])} to {format_instant(edges[-1])}, "
-            "and --start and --end leave none of it. Choose a period inside it."
+            f"--members takes 0 to {MAX_MEMBERS}, and --seed 0 or more. Choose numbers in range."
         )
-    return series.isel(time=slice(steps[0], steps[-1] + 1))
+    if "points" in options:
+        if clashes := [name for name in where if name not in ("res", "crs")] + ["members"] * bool(members):
+            raise UsageError(
+                f"--points makes a station series, which has no use for --{clashes[0]}. Leave one out."
+            )
+        if out is not None:
+            check_series_path(out)
+    elif out is not None and (Path(out).suffix.lower() not in (".nc", ".nc4") or Path(out).is_dir()):
+        raise UsageError(f"Cannot write a grid to {out}. Name a file that ends in .nc.")
+    if out is not None:
+        refuse_overwriting(
+            out, [options.get(name) for name in ("series", "stations", "like", "points", "radar", "fit")]
+        )
 
 
-def _placed(series: xr.Dataset) -> xr.Dataset:
-    placed = np.isfinite(series["lon"].values + series["lat"].values)
-    names = [str(name) for name in series["station"].values[~placed]]
-    listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-    if not placed.any():
+def read_fit(source: PathLike | xr.Dataset) -> MapFit:
+    """The fit that a grid was made with, or one that was saved with `MapFit.to_json`."""
+    if isinstance(source, xr.Dataset):
+        return MapFit.from_json(source.attrs.get("fit", ""), "The grid")
+    if not Path(source).is_file():
+        raise UsageError(f"--fit {source} does not exist. Name a grid that rainmap made.")
+    if Path(source).suffix.lower() == ".json":
+        return MapFit.from_json(Path(source).read_bytes(), source)
+    with read_grid(source) as earlier:
+        return MapFit.from_json(earlier.attrs.get("fit", ""), source)
+
+
+def _frozen(source: MapFit | PathLike, inputs: MapInputs, method: str | None) -> MapFit:
+    fit = source if isinstance(source, MapFit) else read_fit(source)
+    if fit.step_s != inputs.step_s:
         raise RainmapError(
-            f"No station of the series has a position ({listed}). "
-            "Give --stations a table with these names and the columns station, lon and lat."
+            f"The fit is for steps of {format_duration(fit.step_s)}, and the series has "
+            f"{format_duration(inputs.step_s)}. Give the same --interval, or leave out --fit."
         )
-    if placed.sum() > MAX_STATIONS:
-        raise RainmapError(
-            f"The series has {placed.sum():,} stations, and the limit is {MAX_STATIONS:,}. Map it by region."
+    if method not in (None, fit.method, "spacetime" if fit.note else None):
+        raise UsageError(f"The fit is for --method {fit.method}. Leave out --method or --fit.")
+    if (fit.radar_slope is None) != (inputs.radar is None):
+        raise UsageError(
+            f"The fit was made {'without' if inputs.radar else 'with'} --radar. Do the same, or leave out --fit."
         )
-    if names:
-        logger.warning("Left out for want of a position: %s. Give them one with --stations.", listed)
-    return series.isel(station=placed) if names else series
+    return fit
 
 
-def _write(series: xr.Dataset, resolution_m: float, path: Path, attrs: dict[str, Any]) -> None:
-    lon, lat = series["lon"].values, series["lat"].values
-    crs = local_crs(lon, lat)
-    positions_m = project(lon, lat, crs)
-    _refuse_strays(series, positions_m)
-    # The extent counts silent stations too, so that every period of one series has the same cells.
-    cells = Cells.around(positions_m, crs, resolution_m)
-    _refuse_too_many_cells(cells, series, positions_m)
-
-    found = survey((series.isel(time=block) for block in time_blocks(series)), len(positions_m))
-    _refuse_unless_room(path, cells, found)
-    variogram = fit_variogram(positions_m, found.differences)
-    attrs = attrs | _description(series, cells, found, variogram, positions_m)
-    _warn_of_weak_input(found, attrs)
-    if found.reports.any() and not found.reports.all():
-        series, positions_m = series.isel(station=found.reports), positions_m[found.reports]
-
-    field = RainField(positions_m, cells.centres_m(), variogram)
-    with (
-        writing_grid(
-            path,
-            edges_s=edges_of(series),
-            x=cells.x,
-            y=cells.y,
-            lon_lat=cells.lon_lat(),
-            crs=crs,
-            station_count=found.station_count,
-            attrs=attrs,
-        ) as writer,
-        progress("Kriging", max(found.n_wet_steps, 1)) as advance,
-    ):
-        for block in time_blocks(series):
-            for name, steps, values in field.frames(site_readings(series.isel(time=block))):
-                writer.write(name, block.start + steps, values)
+def _frames(inputs: MapInputs, record: Record, field: RainField, n_wet_steps: int) -> Iterator[Frame]:
+    """All of the period, with steps counted from its start. No block depends on another."""
+    first, stop = inputs.numbers(inputs.period)
+    with progress("Mapping", max(n_wet_steps, 1)) as advance:
+        for block in record.blocks(first, stop):
+            for name, steps, values in field.frames(record.read(*block, field.margin)):
+                yield Frame(name, steps - first, values)
                 if name == "rainfall" and isinstance(values, np.ndarray):
                     advance(1)
-        advance(found.n_wet_steps == 0)
+        advance(n_wet_steps == 0)
+
+
+def _write(
+    inputs: MapInputs,
+    fit: MapFit,
+    path: Path,
+    attrs: dict[str, Any],
+    *,
+    quantiles: bool,
+    members: int,
+    seed: int,
+) -> None:
+    cells, period = Cells.from_dict(fit.extent), inputs.period
+    record = inputs.record(fit, cells.crs)
+    tally = Tally.of(record, *inputs.numbers(period))
+    refuse_unless_room(path, cells, period.stop - period.start, tally.n_wet_steps, 2 * quantiles + members)
+    lon_lat = cells.lon_lat()
+    radar = inputs.radar_at(lon_lat[0].ravel(), lon_lat[1].ravel())
+    targets = Targets(cells.x, cells.y, is_grid=True)
+    field = RainField(
+        fit, record.instruments, targets, radar=radar, quantiles=quantiles, members=members, seed=seed
+    )
+    attrs = attrs | describe(inputs, fit, record.instruments, tally)
+    with writing_grid(
+        path,
+        edges_s=inputs.edges_s[period.start : period.stop + 1],
+        x=cells.x,
+        y=cells.y,
+        lon_lat=lon_lat,
+        crs=cells.crs,
+        station_count=tally.station_count,
+        attrs=attrs
+        | {
+            "crs_name": cells.crs.to_string() if cells.crs.to_epsg() else cells.crs.name,
+            "resolution_m": cells.resolution_m,
+        },
+        quantiles=quantiles,
+        members=members,
+    ) as writer:
+        for frame in _frames(inputs, record, field, tally.n_wet_steps):
+            writer.write(*frame)
         writer.attrs |= {
-            "reach_m": field.reach_m,
             "grid_mean_total_mm": field.mean_total_mm,
             "clipping_added_mm": field.clipping_added_mm,
         }
 
 
-def _description(
-    series: xr.Dataset, cells: Cells, found: Survey, variogram: Variogram, positions_m: np.ndarray
-) -> dict[str, Any]:
-    carried = ("model", "model_training", "institution", "license", "licence")
-    attrs = {name: str(series.attrs[name]) for name in carried if name in series.attrs}
-    if "history" in series.attrs:
-        attrs["series_history"] = str(series.attrs["history"])
-    return attrs | {
-        "title": "Rainfall kriged from stations",
-        "method": "ordinary",
-        "calibrated": "yes" if is_calibrated(series, found) else "no",
-        "crs_name": cells.crs.to_string(),
-        "resolution_m": cells.resolution_m,
-        "stations_used": int(found.reports.sum()),
-        "station_spacing_m": spacing_m(positions_m[found.reports]) if found.reports.any() else 0.0,
-        "station_mean_total_mm": found.mean_total_mm,
-        "variogram_model": "exponential",
-        "variogram_nugget": variogram.nugget,
-        "variogram_sill": variogram.sill,
-        "variogram_range_m": variogram.range_m,
-        "variogram_origin": variogram.origin,
+def _at_points(
+    inputs: MapInputs, fit: MapFit, crs: CRS, table: PathLike, out: PathLike | None, attrs: dict[str, Any]
+) -> xr.Dataset:
+    from rainmap.io.stations import read_stations
+
+    places, period = read_stations(table, need_files=False), inputs.period
+    lon, lat = np.array([(place.lon, place.lat) for place in places]).T
+    positions_m = project(lon, lat, crs)
+    record = inputs.record(fit, crs)
+    away_m = np.hypot(*(positions_m - record.instruments.positions_m.mean(axis=0)).T)
+    if not (away_m < 2e6).all():
+        raise RainmapError(
+            f"{places[int(np.argmax(~(away_m < 2e6)))].place} lies over 2,000 km from the stations. Check its position."
+        )
+    tally = Tally.of(record, *inputs.numbers(period))
+    field = RainField(
+        fit, record.instruments, Targets(*positions_m.T), radar=inputs.radar_at(lon, lat), quantiles=True
+    )
+    shape = period.stop - period.start, len(places)
+    variables = {
+        name: _scratch(shape, np.int8 if name == "flag" else np.float32)
+        for name in ("rainfall", "rainfall_rate", "rainfall_se", *field.extras, "flag")
     }
-
-
-def _warn_of_weak_input(found: Survey, attrs: dict[str, Any]) -> None:
-    count = found.station_count
-    if none := int((count == 0).sum()):
-        logger.warning("No station reported at %d of %d steps. They are missing, not dry.", none, count.size)
-    if few := int(((count > 0) & (count < MIN_STATIONS)).sum()):
-        logger.warning("Only one or two stations reported at %d steps. They are flagged extrapolated.", few)
-    if attrs["calibrated"] == "no" and found.reports.any():
-        logger.warning(
-            "The field rests on no gauge and no calibrated station: it has the storm's shape, but an "
-            "uncertain scale. Add a gauge to the station table."
-        )
-
-
-def _farthest(series: xr.Dataset, positions_m: np.ndarray) -> tuple[float, str]:
-    """How far the outermost station lies from the middle of the network, and words that point to it."""
-    positions_m = np.nan_to_num(positions_m, posinf=2e7, neginf=-2e7)
-    away_m = np.hypot(*(positions_m - np.median(positions_m, axis=0)).T)
-    station = series.isel(station=int(away_m.argmax()))
-    words = f"{station['station'].item()!r} (lon {float(station['lon']):g}, lat {float(station['lat']):g})"
-    return float(away_m.max()), words
-
-
-def _refuse_strays(series: xr.Dataset, positions_m: np.ndarray) -> None:
-    away_m, station = _farthest(series, positions_m)
-    if away_m > 2e6:
-        raise RainmapError(
-            f"Station {station} lies over 2,000 km from the middle of the network, too far for one flat map. "
-            "Check its position: are lon and lat swapped, or is a sign lost?"
-        )
-
-
-def _refuse_too_many_cells(cells: Cells, series: xr.Dataset, positions_m: np.ndarray) -> None:
-    is_fine = cells.resolution_m < _FINE_M
-    limit = _MAX_FINE_CELLS if is_fine else min(MAX_CELLS, MAX_WEIGHTS // len(positions_m))
-    if cells.size <= limit:
-        return
-    n_steps, (away_m, station) = series.sizes["time"], _farthest(series, positions_m)
-    scope = f"below {_FINE_M:g}m" if is_fine else "for this network"
-    raise UsageError(
-        f"--res {cells.resolution_m:g}m would make {cells.nx:,} x {cells.ny:,} = {cells.size:,} cells, "
-        f"{_gigabytes(cells.size * n_steps * _CELL_BYTES)} before compression for {n_steps:,} steps. "
-        f"The limit is {limit:,} cells {scope}. Choose a coarser --res"
-        + (
-            ", such as 100m."
-            if cells.resolution_m < 100
-            else f", or check the position of {station}, {away_m / 1000:,.0f} km from the network's middle."
-        )
+    for name, steps, values in _frames(inputs, record, field, tally.n_wet_steps):
+        variables[name][steps] = values
+    edges_s = inputs.edges_s[period.start : period.stop + 1]
+    np.multiply(
+        variables["rainfall"], HOUR_S / (edges_s[1] - edges_s[0] or np.nan), out=variables["rainfall_rate"]
     )
-
-
-def _refuse_unless_room(path: Path, cells: Cells, found: Survey) -> None:
-    needed = cells.size * (
-        found.n_wet_steps * _WET_CELL_DISK_BYTES + found.station_count.size * _DRY_CELL_DISK_BYTES
+    result = build_series(
+        edges_s=edges_s,
+        names=[place.name for place in places],
+        lon=lon,
+        lat=lat,
+        variables=variables,
+        attrs=attrs
+        | describe(inputs, fit, record.instruments, tally)
+        | {"title": "Rainfall mapped to points"},
     )
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    if needed > (free := shutil.disk_usage(folder).free):
-        raise RainmapError(
-            f"The grid would take about {_gigabytes(needed)}, and {folder} has {_gigabytes(free)} free. "
-            "Choose a coarser --res, a period with --start and --end, or another disk with --out."
-        )
-    if needed > 1e9:
-        logger.info(
-            "The grid will take about %s. A coarser --res, or --start and --end, make it smaller.",
-            _gigabytes(needed),
-        )
+    if out is not None:
+        write_series(result, out)
+    return result
 
 
-def _gigabytes(n_bytes: float) -> str:
-    return f"{n_bytes / 1e9:,.{1 if n_bytes >= 1e9 else 3}f} GB"
+def _scratch(shape: tuple[int, int], dtype: type) -> np.ndarray:
+    """In memory, or if large in a temporary file."""
+    if np.prod(shape) * 4 < _MAX_IN_MEMORY_BYTES // 8:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, dtype, "w+", shape=shape)

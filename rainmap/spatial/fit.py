@@ -1,0 +1,74 @@
+"""Everything that is learnt from a record, apart from its use. Frozen, it maps any steps alike."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from rainmap.core.errors import RainmapError
+from rainmap.core.provenance import FORMAT_VERSIONS, check_format
+from rainmap.spatial.motion import SPAN_S
+from rainmap.spatial.readings import PERIOD_S
+from rainmap.spatial.spread import Spread
+from rainmap.spatial.variogram import Variogram
+
+METHODS = ("spacetime", "ordinary", "idw", "nearest")
+_NEAR_LAG_S, _FAR_LAG_S = 180, 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapFit:
+    """Plain numbers and text only. `method` is the one in use, after any falling back."""
+
+    method: str
+    step_s: float
+    variogram: Variogram
+    reach_m: float
+    past_only: bool = False
+    quality_control: bool = True
+    lifetime_s: float = 1800.0
+    motion: bool = False
+    far_lags: bool = True
+    relative_errors: dict[str, float] = field(default_factory=dict)
+    radar_slope: float | None = None  # Rain for each unit of radar, and the evidence that moves it.
+    radar_inertia: float = 0.0
+    spread: Spread = field(default_factory=Spread)
+    skill: dict[str, float] = field(default_factory=dict)
+    note: str = ""  # Why the method fell back.
+    extent: dict[str, Any] = field(default_factory=dict)  # As `Cells.to_dict` gives it.
+
+    @property
+    def taps(self) -> tuple[range, ...]:
+        """The runs of lags, in steps, that a step is mapped from."""
+        if self.method != "spacetime":
+            return (range(1),)
+        near = max(1, round(_NEAR_LAG_S / self.step_s))
+        far = max(near + 1, round(_FAR_LAG_S / self.step_s))
+        later = [range(1, near + 1), range(near + 1, far + 1)][: 1 + self.far_lags]
+        earlier = [range(1 - tap.stop, 1 - tap.start) for tap in later]
+        return (range(1), *earlier, *([] if self.past_only else later))
+
+    @property
+    def window(self) -> int:
+        """The steps that share one motion. Without hindsight it is renewed twice as often."""
+        return max(3, round(PERIOD_S / (1 + self.past_only) / self.step_s))
+
+    @property
+    def margin(self) -> int:
+        """The steps of screened readings that a block needs around it."""
+        return (1 + self.past_only) * max(4, round(SPAN_S / self.step_s)) + self.window
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSIONS["grid"]} | asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes, place: object = "The fit") -> "MapFit":
+        try:
+            parts = dict(json.loads(text))
+            check_format("grid", parts.pop("format_version"), place)
+            spread = {name: tuple(values) for name, values in parts["spread"].items()}
+            spread["quantiles"] = tuple(map(tuple, spread["quantiles"]))
+            return cls(**parts | {"variogram": Variogram(**parts["variogram"]), "spread": Spread(**spread)})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise RainmapError(
+                f"{place} is not a map's fit ({error!r}). Give a grid that rainmap made."
+            ) from error

@@ -1,0 +1,145 @@
+"""What `grid` and `crossval` start from: a placed series, its period, its radar and its fit."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property, lru_cache
+
+import numpy as np
+import xarray as xr
+from pyproj import CRS
+
+from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.files import PathLike
+from rainmap.core.units import parse_interval_s
+from rainmap.io.netcdf import edges_of
+from rainmap.io.radar import Radar, open_radar
+from rainmap.io.series import read_series, time_blocks
+from rainmap.io.series_axes import steps_between
+from rainmap.io.series_intervals import summed_to
+from rainmap.spatial.fit import METHODS, MapFit
+from rainmap.spatial.fitting import blank_fit, fitted
+from rainmap.spatial.instruments import Instruments, relative_errors
+from rainmap.spatial.readings import Record
+from rainmap.spatial.survey import Survey
+from rainmap.workflows.map_area import station_positions
+
+logger = logging.getLogger(__name__)
+
+MAX_STATIONS = 5_000
+_FITTED_VALUES = 2**23  # A short period is fitted together with up to this many readings around it.
+_NOMINAL_STEP_S = 300.0  # For a lone reading that has no duration.
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapInputs:
+    """The whole series, since a period's first and last steps look beyond it."""
+
+    series: xr.Dataset
+    period: slice
+    radar: Radar | None = None
+
+    @cached_property
+    def edges_s(self) -> np.ndarray:
+        return edges_of(self.series)
+
+    @property
+    def step_s(self) -> float:
+        return float(self.edges_s[1] - self.edges_s[0]) or _NOMINAL_STEP_S
+
+    def start_s(self, step: int) -> float:
+        """When the step of that number begins."""
+        return step * self.step_s + self.edges_s[0] % self.step_s
+
+    def numbers(self, rows: slice) -> tuple[int, int]:
+        """The numbers of the first of these steps of the series, and of the one past the last."""
+        first = int(self.edges_s[0] // self.step_s)
+        return first + rows.start, first + rows.stop
+
+    def radar_at(self, lon: np.ndarray, lat: np.ndarray) -> Callable[[int], np.ndarray] | None:
+        if self.radar is None:
+            return None
+        during = self.radar.at(lon, lat)
+        return lambda step: during(self.start_s(step), self.start_s(step + 1))
+
+    def record(self, fit: MapFit, crs: CRS | None = None) -> Record:
+        """The readings, screened and weighted as `fit` says."""
+        instruments = Instruments.of(self.series, station_positions(self.series, crs))
+        radar = self.radar_at(*(self.series[name].values[instruments.site] for name in ("lon", "lat")))
+        return Record(
+            self.series,
+            instruments.with_errors(fit.relative_errors),
+            start_s=self.edges_s[0],
+            step_s=self.step_s,
+            quality_control=fit.quality_control,
+            past_only=fit.past_only,
+            radar=radar and lru_cache(4096)(radar),
+        )
+
+    def fits(
+        self, methods: list[str], crs: CRS | None, *, past_only: bool, quality_control: bool
+    ) -> list[MapFit]:
+        """One for each method, from one survey."""
+        n_steps, length = self.series.sizes["time"], self.period.stop - self.period.start
+        size = min(max(length, _FITTED_VALUES // self.series.sizes["station"]), n_steps)
+        first = int(np.clip(self.period.start - (size - length) // 2, 0, n_steps - size))
+        rows = slice(first, first + size)
+        used = self.series.isel(time=rows)
+        instruments = Instruments.of(used, station_positions(used, crs))
+        errors = relative_errors((used.isel(time=block) for block in time_blocks(used)), instruments)
+        blank = blank_fit(methods[0], self.step_s, past_only=past_only, quality_control=quality_control)
+        blank = replace(blank, relative_errors=errors)
+        record = self.record(blank, crs)
+        survey = Survey(record, *self.numbers(rows), blank)
+        return [
+            fitted(
+                replace(blank, method=method), survey, record.instruments, with_radar=self.radar is not None
+            )
+            for method in methods
+        ]
+
+
+def method_named(name: str) -> str:
+    if (method := name.strip().lower()) not in METHODS:
+        raise UsageError(f"--method {name!r} is not known. Choose from {', '.join(METHODS)}.")
+    return method
+
+
+@contextmanager
+def map_inputs(
+    series: PathLike | xr.Dataset,
+    *,
+    stations: PathLike | None = None,
+    interval: str | None = None,
+    start: str | datetime | None = None,
+    end: str | datetime | None = None,
+    radar: PathLike | xr.Dataset | xr.DataArray | None = None,
+) -> Iterator[MapInputs]:
+    with ExitStack() as stack:
+        placed = _placed(stack.enter_context(read_series(series, stations=stations)))
+        if interval is not None:
+            placed = summed_to(placed, parse_interval_s(interval))
+        edges_s = edges_of(placed)
+        period = steps_between(edges_s, start, end)
+        field = None if radar is None else stack.enter_context(open_radar(radar, edges_s))
+        yield MapInputs(series=placed, period=period, radar=field)
+
+
+def _placed(series: xr.Dataset) -> xr.Dataset:
+    placed = np.isfinite(series["lon"].values + series["lat"].values)
+    names = [str(name) for name in series["station"].values[~placed]]
+    listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    if not placed.any():
+        raise RainmapError(
+            f"No station of the series has a position ({listed}). "
+            "Give --stations a table with these names and the columns station, lon and lat."
+        )
+    if placed.sum() > MAX_STATIONS:
+        raise RainmapError(
+            f"The series has {placed.sum():,} stations, and the limit is {MAX_STATIONS:,}. Map it by region."
+        )
+    if names:
+        logger.warning("Left out for want of a position: %s. Give them one with --stations.", listed)
+    return series.isel(station=placed) if names else series
