@@ -52,7 +52,7 @@ def main(folder):
         table = rainmap.export(grid, to="geotiff", out=folder / "rain", like=folder / "dem.tif")
         deepest = np.max([depth for _, depth in flood(heights, folder / "rain/rain.tif")], axis=0)
         print(f"{title}: {table.attrs['depth_mm']:.1f} mm of rain, deepest water {deepest.max():.2f} m")
-        picture = axes.pcolormesh(x, y, deepest, cmap="Blues", vmin=0, vmax=1)
+        picture = axes.pcolormesh(x, y, deepest, cmap="Blues", vmin=0, vmax=0.5)
         axes.contour(x, y, heights, colors="0.75", linewidths=0.4)
         axes.set(title=title, aspect=1, xlabel="m")
     figure.colorbar(picture, ax=panels, label="greatest depth (m)", extend="max", shrink=0.85)

@@ -40,8 +40,9 @@ def read_catchments(
     *,
     name_column: str | None = None,
     layer: str | None = None,
+    crs: CRS | None = None,
 ) -> Catchments:
-    """A file or a GeoDataFrame. `grid` places one that states no CRS."""
+    """A file or a GeoDataFrame. One that states no CRS is in `crs`, or else is placed by `grid`."""
     import shapely
 
     frame, place = (
@@ -49,11 +50,13 @@ def read_catchments(
         if isinstance(source, pd.DataFrame)
         else (_read(Path(source), layer), str(source))
     )
-    if not getattr(frame, "active_geometry_name", None) or not 0 < len(frame) <= MAX_CATCHMENTS:
+    if not getattr(frame, "active_geometry_name", None) or frame.empty:
         raise RainmapError(
-            f"{place} has {len(frame):,} rows, and must hold 1 to {MAX_CATCHMENTS:,} polygons. "
-            "Give a vector file of the catchments' outlines, such as a GeoPackage."
+            f"{place} holds no outlines. Give a vector file of polygons, such as a GeoPackage, "
+            "or a CSV with a column named WKT."
         )
+    if len(frame) > MAX_CATCHMENTS:
+        raise RainmapError(f"{place} has over {MAX_CATCHMENTS:,} catchments, which is the limit. Split it.")
     names = _names(frame, name_column, place)
     polygons = shapely.force_2d(np.asarray(frame.geometry))
     broken = ~shapely.is_valid(polygons) | (
@@ -68,7 +71,7 @@ def read_catchments(
             "Catchments are polygons: remove points, lines and empty rows."
         )
     return Catchments(
-        place, names, polygons, _crs(frame.crs, tuple(shapely.total_bounds(polygons)), grid, place)
+        place, names, polygons, _crs(frame.crs or crs, tuple(shapely.total_bounds(polygons)), grid, place)
     )
 
 
@@ -99,7 +102,10 @@ def _read(path: Path, layer: str | None) -> pd.DataFrame:
     except UsageError:
         raise
     except (RuntimeError, ValueError, OSError) as error:
-        raise RainmapError(f"Cannot read {path} as a vector file: {error} Export it again.") from None
+        cause = str(error).split(";")[0].rstrip(".")
+        raise RainmapError(
+            f"Cannot read {path} as a vector file: {cause}. Save it as a GeoPackage."
+        ) from None
 
 
 def _names(frame: Any, name_column: str | None, place: str) -> list[str]:

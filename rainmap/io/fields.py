@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
-from pyproj import CRS
+from pyproj import CRS, Transformer
 from pyproj.exceptions import CRSError
 
 from rainmap.core.errors import RainmapError, UsageError
@@ -50,10 +50,9 @@ class Field:
 
         self._versions: dict[int | None, xr.DataArray] = {}
         for array in [rain, *(source[name] for name in ["rainfall_members"] if name in source)]:
-            array = array.isel(
-                {dim: 0 for dim in array.dims if dim not in self._dims and not _is_members(dim)}
-            )
-            members = [dim for dim in array.dims if _is_members(dim)]
+            others = [dim for dim in array.dims if dim not in self._dims]
+            members = [dim for dim in others if _is_members(dim) or array.sizes[dim] > 1]
+            array = array.squeeze([dim for dim in others if dim not in members])
             if members:
                 self._versions |= {i + 1: array.isel({members[0]: i}) for i in range(array.sizes[members[0]])}
             else:
@@ -165,7 +164,7 @@ def _dimensions(rain: xr.DataArray, place: str) -> tuple[str, str, str]:
 
 
 def _lattice(source: xr.Dataset, rain: xr.DataArray, x_dim: str, y_dim: str, place: str) -> Lattice:
-    crs, axes = _crs(source, rain, x_dim), []
+    crs, axes = _crs(source, rain, x_dim, y_dim), []
     in_metres = crs is None or crs.axis_info[0].unit_conversion_factor == 1
     for dim in (x_dim, y_dim):
         in_km = str(source[dim].attrs.get("units")).lower().startswith(("km", "kilomet"))
@@ -188,14 +187,29 @@ def _lattice(source: xr.Dataset, rain: xr.DataArray, x_dim: str, y_dim: str, pla
     return Lattice(crs=crs, west=x - dx / 2, south=y - dy / 2, dx=dx, dy=dy, nx=nx, ny=ny)
 
 
-def _crs(source: xr.Dataset, rain: xr.DataArray, x_dim: str) -> CRS | None:
+def _crs(source: xr.Dataset, rain: xr.DataArray, x_dim: str, y_dim: str) -> CRS | None:
     x = source[x_dim]
     is_degrees = x_dim.lower().startswith("lon") or str(x.attrs.get("units")).startswith("degree")
     for crs in _stated_systems(source, rain):
         # A grid in metres may carry the datum of its `lon` and `lat`, and the other way round.
         if crs.is_geographic == is_degrees or (crs.is_geographic and np.abs(x).max() <= 360):
             return crs.to_2d()
-    return CRS.from_epsg(4326) if is_degrees else None
+    return CRS.from_epsg(4326) if is_degrees else _utm_that_fits(source, x_dim, y_dim)
+
+
+def _utm_that_fits(source: xr.Dataset, x_dim: str, y_dim: str) -> CRS | None:
+    """The local UTM zone, if it takes the corner cells' own `lon` and `lat` to their x and y."""
+    if not all(name in source and set(source[name].dims) == {x_dim, y_dim} for name in ("lon", "lat")):
+        return None
+    corners = source[["lon", "lat"]].isel(
+        {x_dim: xr.Variable("corner", [0, -1]), y_dim: xr.Variable("corner", [0, -1])}
+    )
+    lon, lat = corners["lon"].values, corners["lat"].values
+    if not np.isfinite(lon + lat).all():
+        return None
+    crs = CRS.from_epsg((32601 if lat.mean() >= 0 else 32701) + int((lon.mean() + 180) % 360 // 6))
+    placed = Transformer.from_crs(4326, crs, always_xy=True).transform(lon, lat)
+    return crs if np.allclose(placed, [corners[x_dim], corners[y_dim]], rtol=0, atol=5) else None
 
 
 def _stated_systems(source: xr.Dataset, rain: xr.DataArray) -> Iterator[CRS]:

@@ -59,7 +59,7 @@ def _amounts(job: Job, record: dict[str, Any]) -> list[str]:
         )
     else:
         lines.append(
-            "Peaks: a map flattens them between stations, and this grid does not record by how much."
+            "Peaks: maps flatten them, and this grid does not record by how much. rainmap crossval measures it."
         )
     return lines
 

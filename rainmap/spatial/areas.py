@@ -128,9 +128,9 @@ def cells_over_grid(source: Lattice, crs: CRS | None, resolution_m: float | None
     cells = replace(source, crs=crs or source.crs)
     if is_same and resolution_m is None:
         return cells
-    size = (
-        resolution_m / cells.unit_m if resolution_m else float(f"{_cell_size_m(source) / cells.unit_m:.3g}")
-    )
+    # Half as wide by default, since cells that straddle the grid's would blur its peaks.
+    half = float(f"{_cell_size_m(source) / 2 / cells.unit_m:.2g}")
+    size = resolution_m / cells.unit_m if resolution_m else half
     west, south, east, north = source.bounds
     if not is_same:
         transformer = Transformer.from_crs(source.crs, crs, always_xy=True)
@@ -144,8 +144,7 @@ def cells_over_grid(source: Lattice, crs: CRS | None, resolution_m: float | None
 def cells_over_dem(dem: Lattice, source: Lattice, resolution_m: float | None) -> Lattice:
     """Blocks of the DEM's cells, from its south-west corner.
 
-    By default they are the grid's own cells where the two line up. Otherwise they are half as wide, since
-    cells that straddle the grid's would blur its peaks.
+    By default they are the grid's own cells where the two line up. Otherwise they are half as wide.
     """
     steps = [source.dx / dem.dx, source.dy / dem.dy]
     steps += [(dem.west - source.west) / source.dx, (dem.south - source.south) / source.dy]

@@ -112,7 +112,9 @@ def export(
         record |= _description(field, other, clock, allow_uncalibrated)
         outlines = None
         if catchments is not None:
-            outlines = read_catchments(catchments, field.lattice, name_column=name_column, layer=layer)
+            outlines = read_catchments(
+                catchments, field.lattice, name_column=name_column, layer=layer, crs=model_crs
+            )
         files = plan_files(name, field, clock, outlines, like=like, crs=model_crs, resolution_m=resolution_m)
         has_flags = gaps.keep or other is not None or gaps.filling != Filling()
         files = [(replace(job, has_flags=has_flags), areas) for job, areas in files]

@@ -68,6 +68,12 @@ def _model_cells(
         if crs is None and form.needs_projection and grid.is_geographic:
             crs = local_crs(np.array([np.mean(grid.bounds[::2])]), np.array([np.mean(grid.bounds[1::2])]))
         areas = cell_areas(cells_over_grid(grid, crs, resolution_m), grid)
+        if form.gaps == "never" and not areas.inside.all():
+            logger.warning(
+                "In the new CRS %.0f%% of the cells lie beyond the grid, and repeat the nearest rain. "
+                "--like DEM checks that the model lies inside it.",
+                100 * (areas.inside == 0).mean(),
+            )
     if form.needs_crs and areas.lattice is not None and areas.lattice.crs is None:
         raise UsageError(f"{field.place} states no CRS, and {form.title} needs one. Name it with --grid-crs.")
     # Where a format has a mark for no data, cells beyond the grid get that in place of a neighbour's rain.

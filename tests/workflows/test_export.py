@@ -101,6 +101,17 @@ def test_a_users_own_grid_gives_the_same_rain(change, totals, tmp_path):
     assert totals(tmp_path / "own.nc") == pytest.approx([72.5, 12.5])
 
 
+def test_a_grid_with_no_crs_is_placed_by_its_lon_and_lat_or_by_the_user(totals):
+    bare, outlines = storm().drop_vars("crs"), PAIR.to_crs(4326)
+    with pytest.raises(UsageError, match="--grid-crs"):
+        totals(bare, outlines)
+    assert totals(bare, outlines, grid_crs=EPSG) == pytest.approx([72.5, 12.5])
+    lon, lat = Transformer.from_crs(EPSG, 4326, always_xy=True).transform(*np.meshgrid(bare["x"], bare["y"]))
+    assert totals(
+        bare.assign_coords(lon=(("y", "x"), lon), lat=(("y", "x"), lat)), outlines
+    ) == pytest.approx([72.5, 12.5])
+
+
 def test_a_grid_in_degrees_east_is_projected_for_sfincs(tmp_path):
     grid = storm().drop_vars("crs").rename(x="lon", y="lat")
     grid = grid.assign_coords(lon=357 + np.arange(30) / 600, lat=52 + np.arange(20) / 1000)
@@ -128,6 +139,16 @@ def test_catchments_come_in_any_format_and_crs(file, epsg, totals, tmp_path):
     (outlines.to_parquet if file.endswith("parquet") else outlines.to_file)(tmp_path / file)
     assert totals(outlines=tmp_path / file) == pytest.approx([72.5, 12.5], rel=1e-3)
     assert (tmp_path / "out/rain.csv").read_text().startswith("time,marked,plain\n")
+
+
+def test_catchments_that_state_no_crs_are_in_the_grids_or_in_degrees_or_in_the_models(totals):
+    def bare(epsg):
+        return PAIR.to_crs(epsg).set_crs(None, allow_override=True)
+
+    for outlines, crs in ((bare(EPSG), None), (bare(4326), None), (bare(27700), "EPSG:27700")):
+        assert totals(outlines=outlines, crs=crs) == pytest.approx([72.5, 12.5], rel=1e-3)
+    with pytest.raises(RainmapError, match="states no CRS"):
+        totals(outlines=bare(27700))
 
 
 def test_ten_thousand_subcatchments_share_out_the_whole_volume(tmp_path):
@@ -274,8 +295,22 @@ def test_the_models_clock_does_not_jump_when_summer_time_ends(tmp_path, caplog):
     grid = storm(start=pd.Timestamp("2026-10-25 00:45"))
     rainmap.export(grid, to="swmm", out=tmp_path, timezone="Europe/Berlin")
     stamps = [line.split()[4:6] for line in (tmp_path / "rain.dat").read_text().splitlines()]
-    assert stamps == [["2", "45"], ["2", "50"], ["2", "55"], ["3", "5"], ["3", "10"]]
+    assert stamps == [["2", "45"], ["2", "50"], ["2", "55"], ["3", "0"], ["3", "5"], ["3", "10"]]
     assert "stays at UTC+02:00" in caplog.text
+
+
+def test_a_long_record_goes_on_in_more_geotiffs_and_drops_swmms_dry_lines(tmp_path):
+    rain = np.zeros((1500, 2, 2))
+    rain[1450] = 3
+    rainmap.export(storm(rain), to="geotiff", out=tmp_path)
+    with rasterio.open(tmp_path / "rain_2.tif") as second:
+        assert (second.count, second.read(11).sum()) == (60, 12)
+        assert second.descriptions[10] == "2026-06-06T00:55:00+00:00" and second.tags()["interval_s"] == "300"
+    rainmap.export(
+        storm(rain), to="swmm", out=tmp_path, catchments=catchments(dict.fromkeys(range(70), box(0, 0, 9, 9)))
+    )
+    lines = (tmp_path / "rain.dat").read_text().splitlines()
+    assert len(lines) == 210 and lines[:3] == ["0 2026 6 1 0 0 0", "0 2026 6 6 0 50 3", "0 2026 6 6 4 55 0"]
 
 
 def ensemble(n_members):

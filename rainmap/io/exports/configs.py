@@ -4,6 +4,7 @@ import json
 from xml.sax.saxutils import escape
 
 from rainmap.core.units import format_duration
+from rainmap.io.exports.geotiff import BANDS_PER_FILE
 from rainmap.io.exports.job import Job
 from rainmap.io.exports.text import swmm_files
 
@@ -189,9 +190,10 @@ def fews(job: Job) -> dict[str, str]:
 
 def geotiff(job: Job) -> dict[str, str]:
     step = format_duration(job.clock.step_s)
-    return {
-        CONFIG: f"Each band of rain.tif is the depth in mm over {step}. Its description is when that ended.\n"
-    }
+    text = f"Each band of rain.tif is the depth in mm over {step}. Its description is when that ended.\n"
+    if job.clock.n_steps > BANDS_PER_FILE:
+        text += f"After {BANDS_PER_FILE:,} bands the rain goes on in rain_2.tif, and so forth.\n"
+    return {CONFIG: text}
 
 
 def table(job: Job) -> dict[str, str]:

@@ -21,6 +21,7 @@ from rainmap.io.series_tables import _RISKY
 
 # SWMM reads a whole file once for each gauge in it, so its time grows with the square of their number.
 GAUGES_PER_FILE = 100
+_SHORT_LINES = 100_000
 
 _FIELDS = ("year", "month", "day", "hour", "minute")
 
@@ -31,7 +32,7 @@ def as_text(name: str) -> str:
 
 
 def _numbers(values: np.ndarray) -> pa.Array:
-    """Without exponents, to a millionth of a millimetre. What is unknown is empty."""
+    """To a millionth of a millimetre. What is unknown is empty."""
     rounded = np.round(values.astype(float), 6)
     return pa.array(rounded, from_pandas=True).cast(pa.string()).fill_null("")
 
@@ -77,14 +78,15 @@ def swmm_files(job: Job) -> Iterable[tuple[str, slice]]:
 
 
 def _write_swmm(path: Path, job: Job, blocks: Blocks) -> None:
-    """SWMM takes an absent line as dry, but refuses a gauge with none: the first and last are always there."""
+    """A long record leaves out its dry lines but the first and last, for SWMM refuses a gauge with none."""
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=" ", quoting_style="none")
     ids, done, filled = pa.array(job.ids), 0, []
+    is_short = job.clock.n_steps * job.n_places <= _SHORT_LINES
     for rain, flags in blocks:
         steps = np.arange(done, done := done + len(rain))
         starts = pd.to_datetime(job.clock.start_s + job.clock.offset_s + steps * job.clock.step_s, unit="s")
         stamp = {name: getattr(starts, name).to_numpy() for name in _FIELDS}
-        is_written = (rain > 0) | np.isin(steps, [0, job.clock.n_steps - 1])[:, None]
+        is_written = (rain > 0) | np.isin(steps, [0, job.clock.n_steps - 1])[:, None] | is_short
         for name, gauges in swmm_files(job):
             gauge, step = np.nonzero(is_written[:, gauges].T)
             gauge += gauges.start
