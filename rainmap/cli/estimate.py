@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from rainmap.cli.options import Cache, Model, Stations, Timezone, Workers
+from rainmap.cli.options import Cache, End, Model, Start, Stations, Timezone, Workers
 from rainmap.cli.terminal import format_table, note
 
 
@@ -15,11 +15,15 @@ def estimate(
         typer.Option(help="Any divisor of a day, such as 5min. [default: 1min; gauges alone: their step]"),
     ] = None,
     out: Annotated[Path, typer.Option(help="File to write: .nc, .csv or .parquet.")] = Path("series.nc"),
+    calibration: Annotated[
+        str,
+        typer.Option(
+            metavar="HOW", help="auto, none, rotation (Alkhatib's), or a file from `rainmap calibrate`."
+        ),
+    ] = "auto",
     timezone: Timezone = None,
-    start: Annotated[
-        str | None, typer.Option(help="Leave out what is earlier, such as 2024-06-01T12:00 (UTC).")
-    ] = None,
-    end: Annotated[str | None, typer.Option(help="Leave out what is later.")] = None,
+    start: Start = None,
+    end: End = None,
     min_coverage: Annotated[
         float, typer.Option(help="Intervals of which a smaller share was heard are unknown.")
     ] = 0.0,
@@ -27,21 +31,11 @@ def estimate(
     workers: Workers = None,
 ) -> None:
     """Turn recordings and gauge logs into a station series."""
+    options = dict(locals())
     from rainmap.reports.stations import station_summary
     from rainmap.workflows.estimate import estimate
 
-    series = estimate(
-        stations,
-        model=model,
-        interval=interval,
-        out=out,
-        timezone=timezone,
-        start=start,
-        end=end,
-        min_coverage=min_coverage,
-        cache=cache,
-        workers=workers,
-    )
+    series = estimate(**options)
     note(format_table(station_summary(series)))
     if (series["calibration"] == "none").any():
         note(

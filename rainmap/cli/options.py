@@ -17,3 +17,5 @@ Workers = Annotated[
     int | None, typer.Option(help="Processes to work in. [default: every core, for a large job]")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+Start = Annotated[str | None, typer.Option(help="Leave out what is earlier, such as 2024-06-01T12:00 (UTC).")]
+End = Annotated[str | None, typer.Option(help="Leave out what is later.")]

@@ -16,3 +16,4 @@ class Flag(IntEnum):
     EXCLUDED = 7  # Inside a period of the station table's `exclude`.
     LOW_COVERAGE = 8  # Less of the interval was heard than the user asked for.
     COARSE_GAUGE = 9  # The gauge knows only the sum over a longer period.
+    CHANGED = 10  # The recorder's gain or place has changed, and no gauge has checked it since.

@@ -1,5 +1,6 @@
 """Instants and zones. Inside rainmap an instant is seconds since 1970, UTC."""
 
+import math
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache
@@ -35,6 +36,15 @@ def parse_instant_s(value: str | datetime, *, option: str) -> float:
             f"{option} {value!r} is not a time. Write 2024-06-01T12:00 (UTC) or 2024-06-01T14:00+02:00."
         ) from None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def parse_period_s(start: str | datetime | None, end: str | datetime | None) -> tuple[float, float]:
+    """The options --start and --end; infinite where one is not given."""
+    start_s = -math.inf if start is None else parse_instant_s(start, option="--start")
+    end_s = math.inf if end is None else parse_instant_s(end, option="--end")
+    if start_s >= end_s:
+        raise UsageError(f"--end {end} is not after --start {start}. A date alone means 00:00 UTC.")
+    return start_s, end_s
 
 
 def to_datetime(instant_s: float) -> datetime:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rainmap.acoustics.texture import STATISTICS
 from rainmap.core.readings import Readings
 from rainmap.core.sound import Summary
 from rainmap.models.denoiser import ERROR_DB, EXCESS_DB, LOGIT, DenoisingFrontEnd
@@ -15,6 +16,7 @@ N_RAIN_BANDS = RAIN_BANDS.stop - RAIN_BANDS.start
 _TOLERATED_DB = 0.6  # A frame whose level is this uncertain counts half.
 _ALWAYS_HELD = slice(4, 9)
 _MEAN_ORDER = 0.3
+_CONTRASTS = [STATISTICS.index("mean"), STATISTICS.index("q20")]  # Both tell how few and large the drops are.
 
 
 def steady_power(summary: Summary, gain_db: float = 0.0) -> np.ndarray:
@@ -63,7 +65,8 @@ def wet_features(summary: Summary, grain: np.ndarray, gain_db: float = 0.0) -> n
 
 class DefaultModel(Estimator):
     signal_is_power = True
-    n_channels, n_traits = N_RAIN_BANDS, 1
+    n_channels, n_traits = N_RAIN_BANDS, 3
+    predictor_sd = (0.4, 0.04, 0.04, 0.04)
 
     def __init__(self, folder: Path, info: ModelInfo) -> None:
         super().__init__(folder, info)
@@ -81,9 +84,16 @@ class DefaultModel(Estimator):
             trust=trust(summary),
             signal=steady_power(summary, gain_db),
             noise=noise_factor(summary),
-            traits=self._correction(grain)[:, None],
+            traits=np.column_stack(
+                [
+                    self._correction(grain),
+                    np.nanmean(summary["bands"][:, RAIN_BANDS][..., _CONTRASTS].astype(float), axis=1),
+                ]
+            ),
         )
 
     def predictors(self, signal: np.ndarray, traits: np.ndarray) -> np.ndarray:
         law = self._intercept + self._exponent * log_level(signal, self._usual_shape)
-        return (law + traits[:, 0])[:, None]
+        level_db = 10 * np.log10(signal / self._usual_shape)
+        tilt_db = np.nanmean(level_db[:, 3:], axis=1) - level_db[:, :3].mean(axis=1)
+        return np.column_stack([law + traits[:, 0], traits, tilt_db])

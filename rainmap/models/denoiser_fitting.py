@@ -12,7 +12,7 @@ from rainmap.models.default import N_RAIN_BANDS
 from rainmap.models.denoiser import ERROR_DB, EXCESS_DB, LOGIT, N_BANDS
 from rainmap.models.torch_support import export_onnx
 
-_BATCH = 256
+_BATCH = 384
 _MOST_EXCESS_DB = 20.0
 
 
@@ -33,10 +33,10 @@ class Denoiser(nn.Module):
             nn.ReLU(),
         )
         self.course = nn.Sequential(
-            nn.Conv1d(64, 32, 2, stride=2, bias=False),
-            nn.BatchNorm1d(32),
+            nn.Conv1d(64, 48, 2, stride=2, bias=False),
+            nn.BatchNorm1d(48),
             nn.ReLU(),
-            nn.Conv1d(32, 48, 5, stride=2, padding=2, bias=False),
+            nn.Conv1d(48, 48, 5, stride=2, padding=2, bias=False),
             nn.BatchNorm1d(48),
             nn.ReLU(),
         )
@@ -75,7 +75,7 @@ def fit_denoiser(
     *,
     device: str,
     seed: int,
-    epochs: int = 16,
+    epochs: int = 20,
 ) -> Denoiser:
     """Learn rain or no rain from all frames, and the noise's excess from those with rain.
 

@@ -1,7 +1,9 @@
 """The interface that every method implements, so that all commands treat them alike."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +35,22 @@ class Estimator(ABC):
     # True if the signal is sound power, from which a station's noise floor can be subtracted.
     signal_is_power = False
     n_channels, n_traits = 1, 0
+    # For each predictor after the first: how far from 0 a station's calibration may expect its coefficient.
+    predictor_sd: tuple[float, ...] = ()
 
     def __init__(self, folder: Path, info: ModelInfo) -> None:
         self.folder = folder
         self.info = info
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells these weights from any others."""
+        weights = sorted(
+            path for path in self.folder.iterdir() if path.suffix in (".json", ".onnx", ".safetensors")
+        )
+        return hashlib.sha256(
+            b"".join(path.read_bytes().replace(b"\r", b"") for path in weights)
+        ).hexdigest()[:16]
 
     def front_end_at(self, gain_db: float) -> FrontEnd:
         """The front end for a recorder with this gain. It differs only if `read` cannot undo a gain."""

@@ -87,6 +87,6 @@ def aggregate(rates: SlotRates, edges_s: np.ndarray, *, min_coverage: float = 0.
         flag[total(rates.flag == reason) > 0] = reason
     flag[heard_s > 0] = Flag.LOW_COVERAGE
     flag[usable] = Flag.OK
-    for caveat in (Flag.EXTRAPOLATED, Flag.CLIPPED):
+    for caveat in (Flag.EXTRAPOLATED, Flag.CHANGED, Flag.CLIPPED):
         flag[usable & (total(rates.flag == caveat) > 0)] = caveat
     return Depths(depth=depth, se=(p95 - p05) / (2 * Z90), p05=p05, p95=p95, coverage=coverage, flag=flag)

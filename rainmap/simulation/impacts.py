@@ -27,7 +27,7 @@ class RainSound:
         self.sample_rate = sample_rate
         self.kind = str(rng.choice(KINDS[sensor]))
         if sensor == "enclosure":
-            height_m, reach_m = log_uniform(rng, 0.04, 0.12), log_uniform(rng, 0.07, 0.4)
+            height_m, reach_m = log_uniform(rng, 0.04, 0.12), log_uniform(rng, 0.045, 0.35)
         else:
             height_m = log_uniform(rng, 0.1, 1.5)
             reach_m = height_m * log_uniform(rng, 4, 40)

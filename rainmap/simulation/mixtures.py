@@ -24,7 +24,7 @@ from rainmap.simulation.randomness import (
 _SAMPLE_RATES = {8000: 0.1, 16_000: 0.25, 22_050: 0.2, 32_000: 0.3, 44_100: 0.15}
 # Those most like rain come up more often.
 _SYNTHETIC = (*noises.URBAN, *noises.NATURAL, noises.hiss, noises.hiss, noises.stream, noises.surf)
-_PER_SITE = 12  # Building a site costs more than a frame of its sound.
+_PER_SITE = 8  # Building a site costs more than a frame of its sound.
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Mixture:
 
 def random_site(rng: np.random.Generator) -> RainSound:
     sample_rate = int(rng.choice(list(_SAMPLE_RATES), p=list(_SAMPLE_RATES.values())))
-    return RainSound(sample_rate, rng, sensor="enclosure" if rng.random() < 0.3 else "open")
+    return RainSound(sample_rate, rng, sensor="enclosure" if rng.random() < 0.4 else "open")
 
 
 def random_rain(site: RainSound, n: int, rate_mm_h: float, rng: np.random.Generator) -> np.ndarray:

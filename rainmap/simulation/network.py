@@ -44,6 +44,7 @@ class Network:
     noise_share: float = 0.1  # Of the steps.
     noise_sources: Sequence[noises.Noise] = noises.URBAN
     drops: DropSizes = field(default_factory=GammaDrops)
+    rain_sound: type[RainSound] = RainSound  # A subclass brings other physics.
     centre: tuple[float, float] = (11.97, 57.70)  # Longitude and latitude.
 
     @cached_property
@@ -80,7 +81,7 @@ class Network:
     def recordings(self, site: Site, minutes: range | None = None) -> Iterator[tuple[float, np.ndarray]]:
         """Each minute's start by the recorder's clock, and its samples."""
         rng = np.random.default_rng([site.seed, 2])
-        rain = RainSound(self.sample_rate, rng, sensor=site.sensor)
+        rain = self.rain_sound(self.sample_rate, rng, sensor=site.sensor)
         microphone = Microphone.random(rng, level_sd_db=self.level_sd_db)
         shelter_db = -12.0 if site.sensor == "enclosure" else 0.0
         wind_db = shelter_db - 22 + 9 * wandering(self.n_minutes, 40, rng)

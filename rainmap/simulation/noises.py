@@ -116,7 +116,12 @@ def hiss(n: int, sample_rate: int, rng: np.random.Generator) -> np.ndarray:
     slope = np.maximum(CURVE_HZ, 30) ** -rng.uniform(0, 1)
     bumps = 10 ** (colour_db(CURVE_HZ, rng, sd_db=rng.uniform(0, 4), octaves=1) / 20)
     rush = coloured_noise(
-        n, sample_rate, slope * bumps * band_pass(CURVE_HZ, log_uniform(rng, 10, 400), 3e4), rng
+        n,
+        sample_rate,
+        slope
+        * bumps
+        * band_pass(CURVE_HZ, log_uniform(rng, 10, 800), log_uniform(rng, 2000, 100_000), rng.uniform(1, 2)),
+        rng,
     )
     hum = np.sin(2 * np.pi * rng.choice([50, 60, 100, 120]) * np.arange(n) / sample_rate)
     return rush + (rng.random() < 0.3) * log_uniform(rng, 0.1, 3) * hum

@@ -32,7 +32,7 @@ def _plate(time_s: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _shell(time_s: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A small stiff thing, such as a recorder's own case: a few modes, much the same wherever it is hit."""
     mode_hz = np.exp(rng.uniform(np.log(300), np.log(min(9000, 0.45 / time_s[1])), (rng.integers(1, 13), 1)))
-    decay = np.pi * log_uniform(rng, 0.01, 0.4) * mode_hz + 60
+    decay = np.pi * log_uniform(rng, 0.005, 0.4) * mode_hz + 60
     ringing = np.exp(-decay * time_s) * np.sin(2 * np.pi * mode_hz * time_s) * np.sqrt(decay)
     return rng.normal(1, rng.uniform(0, 1), (_N_SPOTS, len(mode_hz))) @ ringing
 
@@ -68,8 +68,9 @@ _SURFACES: dict[str, Responses] = {
     "puddle": _puddle,
     "lid": _plate,
     "case": _shell,
+    "sheet": _ground,
 }
-KINDS = {"open": ("roof", "ground", "ground", "puddle", "case"), "enclosure": ("lid", "lid", "case")}
+KINDS = {"open": ("roof", "ground", "ground", "puddle", "case"), "enclosure": ("lid", "case", "sheet")}
 
 
 def spot_spectra(kind: str, sample_rate: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

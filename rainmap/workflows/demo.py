@@ -30,7 +30,6 @@ def demo(folder: PathLike = "rainmap-demo", *, workers: int | None = None) -> xr
             gauges=5,
             duration="90min",
             rain_mm_h=12,
-            gain_sd_db=1,
             listen="5s",
             workers=workers,
         )

@@ -2,24 +2,28 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from datetime import datetime
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rainmap.core.calibration import StationCalibration
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, refuse_overwriting
 from rainmap.core.provenance import provenance
-from rainmap.core.time import format_instant, parse_instant_s
+from rainmap.core.time import format_instant, parse_period_s
 from rainmap.core.units import DAY_S, format_duration, parse_interval_s
-from rainmap.io.series import build_series, check_series_path, write_series
+from rainmap.io.series import check_series_path, write_series
 from rainmap.io.stations import read_stations
-from rainmap.models.rates import slot_rates
 from rainmap.models.store import load_model
+from rainmap.reports.calibration import findings
+from rainmap.series.clocks import offset_at
 from rainmap.series.gauges import typical_step_s
-from rainmap.workflows.evidence import Inventory, gather, report_files, take_inventory
-from rainmap.workflows.station_series import station_variables
+from rainmap.workflows.evidence import Inventory, gather, take_inventory
+from rainmap.workflows.ladder import calibrate_network, read_choice
+from rainmap.workflows.station_series import station_series
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +38,7 @@ def estimate(
     model: PathLike = "default",
     interval: str | None = None,
     out: PathLike | None = None,
+    calibration: PathLike = "auto",
     timezone: str | None = None,
     start: str | datetime | None = None,
     end: str | datetime | None = None,
@@ -54,6 +59,9 @@ def estimate(
         table has no recordings.
     out
         A ``.nc``, ``.csv`` or ``.parquet`` file to write as well.
+    calibration
+        ``"auto"`` fits each station to the best gauges it has, ``"none"`` uses the model alone, ``"rotation"``
+        is Alkhatib's correction, and a file from `calibrate` is applied as it is.
     timezone
         For rows of the table that give none.
     start, end
@@ -71,10 +79,7 @@ def estimate(
         `rainfall` in mm by (time, station), with its errors, `coverage` and `flag`. NaN is unknown, 0 is dry.
     """
     interval_s = None if interval is None else parse_interval_s(interval)
-    period_s = (
-        -np.inf if start is None else parse_instant_s(start, option="--start"),
-        np.inf if end is None else parse_instant_s(end, option="--end"),
-    )
+    period_s = parse_period_s(start, end)
     if not 0 <= min_coverage <= 1:
         raise UsageError(f"--min-coverage {min_coverage} is not a share. Give a number from 0 to 1.")
     if out is not None:
@@ -83,32 +88,27 @@ def estimate(
     if out is not None:
         refuse_overwriting(out, [stations, *(row.gauge for row in rows)])
     estimator = load_model(model)
+    choice = read_choice(calibration, estimator)
     inventory = take_inventory(rows, period_s)
     interval_s = interval_s or _natural_interval_s(inventory)
-    edges_s = _edges_s(inventory, interval_s, period_s)
+    _edges_s(inventory, interval_s, period_s, {})  # Refuses a series that is too long, before any listening.
 
-    evidence, reports = gather(
-        inventory, estimator, slot_s=math.gcd(interval_s, 60), cache=cache, workers=workers
-    )
-    report_files(inventory, reports)
-    if not any(found.slots or found.gauge for found in evidence):
-        raise RainmapError(
-            "None of the recordings could be used, for the reasons above. No series was written."
-        )
-    rates = (slot_rates(found.slots, estimator) if found.slots else None for found in evidence)
-    variables = station_variables(evidence, rates, edges_s, min_coverage=min_coverage)
+    evidence = gather(inventory, estimator, slot_s=math.gcd(interval_s, 60), cache=cache, workers=workers)
+    fitted = calibrate_network(evidence, estimator, choice)
+    for finding in findings(fitted):
+        logger.warning("%s", finding)
+    edges_s = _edges_s(inventory, interval_s, period_s, fitted.stations)
     attrs = provenance(
-        "series", "estimate", stations=stations, model=model, interval=interval, start=start, end=end
+        "series",
+        "estimate",
+        stations=stations,
+        model=model,
+        interval=interval,
+        calibration=calibration,
+        start=start,
+        end=end,
     )
-    attrs |= {"model": estimator.info.method, "model_training": estimator.info.trained_on}
-    series = build_series(
-        edges_s=edges_s,
-        names=[row.name for row in rows],
-        lon=[row.lon for row in rows],
-        lat=[row.lat for row in rows],
-        variables=variables,
-        attrs=attrs,
-    )
+    series = station_series(evidence, estimator, fitted, edges_s, attrs, min_coverage=min_coverage)
     _advise_on_interval(inventory, interval_s)
     if out is not None:
         write_series(series, out)
@@ -129,15 +129,20 @@ def _natural_interval_s(inventory: Inventory) -> int:
     return _fitting_interval_s(max(steps_s[len(steps_s) // 2], 1))
 
 
-def _edges_s(inventory: Inventory, interval_s: int, period_s: tuple[float, float]) -> np.ndarray:
+def _edges_s(
+    inventory: Inventory,
+    interval_s: int,
+    period_s: tuple[float, float],
+    calibrations: Mapping[str, StationCalibration],
+) -> np.ndarray:
     spans: list[tuple[float, str]] = []
     for found, gauge, station in zip(inventory.recordings, inventory.gauges, inventory.stations, strict=True):
         if found:
             last = max(found, key=lambda recording: recording.start_s + recording.duration_s)
-            spans += [
-                (found[0].start_s, str(found[0].path)),
-                (last.start_s + last.duration_s - 0.5, str(last.path)),
-            ]
+            ends_s = np.array([found[0].start_s, last.start_s + last.duration_s - 0.5])
+            if station.name in calibrations:
+                ends_s += offset_at(calibrations[station.name].clock, ends_s)
+            spans += [(ends_s[0], str(found[0].path)), (ends_s[1], str(last.path))]
         if gauge:
             spans += [(gauge.start_s[0], str(station.gauge)), (gauge.end_s[-1], str(station.gauge))]
     (first_s, earliest), (last_s, latest) = min(spans), max(spans)

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from rainmap.io.cache import cache_folder
 from rainmap.io.gauges import read_gauge
 from rainmap.io.recordings import find_recordings
 from rainmap.models.estimator import Estimator
+from rainmap.series.references import without
 from rainmap.series.slots import Slots
 from rainmap.workflows.listening import listen_to_stations
 
@@ -42,6 +43,14 @@ class Inventory:
     reports: list[FileReport]
 
 
+def distances_m(stations: Sequence[Station], origin: Station) -> np.ndarray:
+    """Along the sphere, which is within 0.5% of the true distance."""
+    lon, lat = np.radians([[station.lon, station.lat] for station in stations]).T
+    lon0, lat0 = np.radians([origin.lon, origin.lat])
+    half_chord = np.sin((lat - lat0) / 2) ** 2 + np.cos(lat) * np.cos(lat0) * np.sin((lon - lon0) / 2) ** 2
+    return 2 * 6_371_000 * np.arcsin(np.sqrt(half_chord))
+
+
 def is_excluded(station: Station, start_s: np.ndarray, end_s: np.ndarray) -> np.ndarray:
     """Which periods reach into the station's `exclude`."""
     hit = np.zeros(len(start_s), bool)
@@ -59,10 +68,7 @@ def take_inventory(
         found, audio_reports = find_recordings(station)
         gauge, gauge_reports = read_gauge(station) if station.gauge else (None, [])
         if gauge is not None and station.exclude:
-            kept = ~is_excluded(station, gauge.start_s, gauge.end_s)
-            gauge = replace(
-                gauge, start_s=gauge.start_s[kept], end_s=gauge.end_s[kept], depth_mm=gauge.depth_mm[kept]
-            )
+            gauge = without(gauge, is_excluded(station, gauge.start_s, gauge.end_s))
         inventory.recordings.append(
             [r for r in found if r.start_s < period_s[1] and r.start_s + r.duration_s > period_s[0]]
         )
@@ -83,7 +89,8 @@ def gather(
     slot_s: int = 60,
     cache: PathLike | None = None,
     workers: int | None = None,
-) -> tuple[list[Evidence], list[FileReport]]:
+) -> list[Evidence]:
+    """Listen to the recordings, and log what became of every file."""
     heard, reports = listen_to_stations(
         inventory.stations,
         inventory.recordings,
@@ -104,7 +111,10 @@ def gather(
                 model.info.sensor,
             )
         evidence.append(Evidence(station, slots or None, gauge))
-    return evidence, inventory.reports + reports
+    report_files(inventory, inventory.reports + reports)
+    if not any(found.slots or found.gauge for found in evidence):
+        raise RainmapError("None of the recordings could be used, for the reasons above.")
+    return evidence
 
 
 def report_files(inventory: Inventory, reports: Sequence[FileReport]) -> None:

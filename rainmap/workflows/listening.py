@@ -73,6 +73,11 @@ def summary_of(path: Path, front_end: FrontEnd, cache: Path) -> Summary:
     return summary
 
 
+def gain_of(recording: Recording, station: Station) -> float:
+    """The row's gain if it states one, else the recording's own."""
+    return station.gain_db if station.gain_given or recording.gain_db is None else recording.gain_db
+
+
 def work_s(recording: Recording, front_end: FrontEnd) -> float:
     """About how long one core takes to listen to a recording."""
     if recording.path.suffix.lower() == SUFFIX:
@@ -94,7 +99,7 @@ def listen_to_stations(
 ) -> tuple[list[Slots | None], list[FileReport]]:
     """Each station's slots, None if nothing was heard there, and a report on each file that has a fault."""
     batches = [
-        _Batch(index, files, after_s, station.gain_db, model.folder, slot_s, cache)
+        _Batch(index, files, after_s, gain_of(files[0], station), model.folder, slot_s, cache)
         for index, station in enumerate(stations)
         for files, after_s in _in_batches(recordings[index], model.front_end)
     ]
@@ -137,7 +142,11 @@ def _in_batches(
     for position, recording in enumerate(recordings, 1):
         batch.append(recording)
         total_s += work_s(recording, front_end)
-        if total_s >= _BATCH_WORK_S or position == len(recordings):
+        if (
+            total_s >= _BATCH_WORK_S
+            or position == len(recordings)
+            or recordings[position].gain_db != recording.gain_db
+        ):
             yield batch, after_s
             after_s = max(after_s, *(done.start_s + done.duration_s for done in batch))
             batch, total_s = [], 0.0

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import dask.local
 import loky
-from dask.callbacks import Callback
 from dask.task_spec import Task
 from threadpoolctl import threadpool_limits
 
@@ -54,18 +53,20 @@ def run_batches(
         def finished(key: str, *_: Any, stretch: dict[str, Job] = stretch) -> None:
             done(stretch[key])
 
-        with Callback(posttask=finished):
-            yield from _compute(graph, workers)
+        yield from _compute(graph, workers, finished)
 
 
-def _compute(graph: dict[str, Task], workers: int) -> tuple[Any, ...]:
+def _compute(graph: dict[str, Task], workers: int, finished: Callable[..., None]) -> tuple[Any, ...]:
+    callbacks = [(None, None, None, finished, None)]
     if workers == 1:
         with threadpool_limits(1, "blas"):
-            return dask.local.get_sync(graph, list(graph))
+            return dask.local.get_sync(graph, list(graph), callbacks=callbacks)
     # Unlike multiprocessing, loky never runs the caller's script again, so scripts need no main guard.
     pool = loky.get_reusable_executor(workers, env=_ONE_THREAD)
     try:
-        return dask.local.get_async(pool.submit, 2 * workers, graph, list(graph), chunksize=1)
+        return dask.local.get_async(
+            pool.submit, 2 * workers, graph, list(graph), chunksize=1, callbacks=callbacks
+        )
     except loky.BrokenProcessPool as error:
         raise RainmapError(
             "A worker was stopped, most likely for lack of memory. Run again with fewer --workers; "

@@ -1,14 +1,19 @@
 """Microphones' rates and gauges' records, side by side on one clock."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
+from rainmap.core.calibration import Calibration
 from rainmap.core.flags import Flag
-from rainmap.core.stations import Station
-from rainmap.series.aggregation import Z90, Depths, SlotRates, aggregate
+from rainmap.io.series import build_series
+from rainmap.models.estimator import Estimator
+from rainmap.models.rates import slot_rates
+from rainmap.series.aggregation import Z90, Depths, aggregate
 from rainmap.series.gauges import gauge_on_intervals, typical_step_s
-from rainmap.workflows.evidence import Evidence, is_excluded
+from rainmap.workflows.evidence import Evidence, distances_m, is_excluded
 from rainmap.workflows.listening import scratch_array
 
 _DEPTHS = {
@@ -22,22 +27,16 @@ _DEPTHS = {
 _PATTERN_REACH_M = 3000.0
 
 
-def distances_m(stations: Sequence[Station], origin: Station) -> np.ndarray:
-    """Along the sphere, which is within 0.5% of the true distance."""
-    lon, lat = np.radians([[station.lon, station.lat] for station in stations]).T
-    lon0, lat0 = np.radians([origin.lon, origin.lat])
-    half_chord = np.sin((lat - lat0) / 2) ** 2 + np.cos(lat) * np.cos(lat0) * np.sin((lon - lon0) / 2) ** 2
-    return 2 * 6_371_000 * np.arcsin(np.sqrt(half_chord))
-
-
-def station_variables(
+def station_series(
     evidence: Sequence[Evidence],
-    rates: Iterable[SlotRates | None],
+    model: Estimator,
+    calibration: Calibration,
     edges_s: np.ndarray,
+    attrs: Mapping[str, Any],
     *,
     min_coverage: float = 0.0,
-) -> dict[str, np.ndarray]:
-    """The variables of a station series. `rates` follow `evidence`, and only one is held at a time."""
+) -> xr.Dataset:
+    """The series between the edges, built a station at a time."""
     stations, interval_s = [found.station for found in evidence], edges_s[1] - edges_s[0]
     names = [
         *_DEPTHS,
@@ -54,9 +53,12 @@ def station_variables(
             by_station[name][index] = getattr(depths, field)
         by_station["rainfall_rate"][index] = depths.depth * 3600 / interval_s
 
-    for index, station_rates in enumerate(rates):
-        if station_rates:
-            put(index, aggregate(station_rates, edges_s, min_coverage=min_coverage))
+    for index, found in enumerate(evidence):
+        if found.slots:
+            rates = slot_rates(found.slots, model, calibration.stations[found.station.name])
+            # Again, since a mended clock may have moved sound into an excluded period.
+            rates.rate_mm_h[is_excluded(found.station, rates.start_s, rates.start_s + rates.slot_s)] = np.nan
+            put(index, aggregate(rates, edges_s, min_coverage=min_coverage))
     listens = np.array([found.slots is not None for found in evidence])
     for index, found in enumerate(evidence):
         if found.gauge:
@@ -77,13 +79,27 @@ def station_variables(
         )
         by_station["flag"][index, left_out] = Flag.EXCLUDED
 
-    return {name: values.T for name, values in by_station.items()} | {
-        "instrument": np.array(
-            ["both" if s.audio and s.gauge else "microphone" if s.audio else "gauge" for s in stations]
-        ),
-        "calibration": np.array(["none" if s.audio else "gauge" for s in stations]),
-        "clock_offset": np.array([s.clock_shift_s if s.audio else 0.0 for s in stations]),
+    fitted = [calibration.stations.get(station.name) for station in stations]
+    per_station = {
+        "instrument": [
+            "both" if s.audio and s.gauge else "microphone" if s.audio else "gauge" for s in stations
+        ],
+        "calibration": [
+            c.source if c else "none" if s.audio else "gauge" for s, c in zip(stations, fitted, strict=True)
+        ],
+        "clock_offset": [
+            s.clock_shift_s + c.clock.offset_s if c else 0.0 for s, c in zip(stations, fitted, strict=True)
+        ],
     }
+    return build_series(
+        edges_s=edges_s,
+        names=[station.name for station in stations],
+        lon=[station.lon for station in stations],
+        lat=[station.lat for station in stations],
+        variables={name: values.T for name, values in by_station.items()}
+        | {name: np.array(values) for name, values in per_station.items()},
+        attrs={**attrs, "model": model.info.method, "model_training": model.info.trained_on},
+    )
 
 
 def _heard_nearby(rainfall: np.ndarray, distance_m: np.ndarray) -> np.ndarray | None:
