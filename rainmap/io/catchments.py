@@ -59,6 +59,8 @@ def read_catchments(
         raise RainmapError(f"{place} has over {MAX_CATCHMENTS:,} catchments, which is the limit. Split it.")
     names = _names(frame, name_column, place)
     polygons = shapely.force_2d(np.asarray(frame.geometry))
+    points, owner = shapely.get_coordinates(polygons, return_index=True)
+    polygons[owner[~np.isfinite(points).all(axis=1)]] = None
     broken = ~shapely.is_valid(polygons) | (
         shapely.get_type_id(polygons) == shapely.GeometryType.GEOMETRYCOLLECTION
     )
@@ -68,7 +70,7 @@ def read_catchments(
     if (flat := ~(shapely.area(polygons) > 0)).any():
         raise RainmapError(
             f"In {place}, {listed(names, flat)} {'has' if flat.sum() == 1 else 'have'} no area. "
-            "Catchments are polygons: remove points, lines and empty rows."
+            "Catchments are closed polygons: mend or remove points, lines, open rings and empty rows."
         )
     return Catchments(
         place, names, polygons, _crs(frame.crs or crs, tuple(shapely.total_bounds(polygons)), grid, place)
@@ -98,7 +100,7 @@ def _read(path: Path, layer: str | None) -> pd.DataFrame:
             chosen = [name for name in layers.name if name.lower() == layer.lower()] if layer else names
             if len(chosen) != 1:
                 raise UsageError(f"{path} has the layers {', '.join(names)}. Choose one with --layer.")
-            return geopandas.read_file(path, layer=chosen[0])
+            return geopandas.read_file(path, layer=chosen[0], on_invalid="ignore")
     except UsageError:
         raise
     except (RuntimeError, ValueError, OSError) as error:

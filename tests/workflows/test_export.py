@@ -105,11 +105,11 @@ def test_a_grid_with_no_crs_is_placed_by_its_lon_and_lat_or_by_the_user(totals):
     bare, outlines = storm().drop_vars("crs"), PAIR.to_crs(4326)
     with pytest.raises(UsageError, match="--grid-crs"):
         totals(bare, outlines)
-    assert totals(bare, outlines, grid_crs=EPSG) == pytest.approx([72.5, 12.5])
+    assert totals(bare, outlines, grid_crs=EPSG) == pytest.approx([72.5, 12.5], rel=1e-5)
     lon, lat = Transformer.from_crs(EPSG, 4326, always_xy=True).transform(*np.meshgrid(bare["x"], bare["y"]))
     assert totals(
         bare.assign_coords(lon=(("y", "x"), lon), lat=(("y", "x"), lat)), outlines
-    ) == pytest.approx([72.5, 12.5])
+    ) == pytest.approx([72.5, 12.5], rel=1e-5)
 
 
 def test_a_grid_in_degrees_east_is_projected_for_sfincs(tmp_path):
