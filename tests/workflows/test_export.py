@@ -67,7 +67,7 @@ def test_the_command_prints_the_depth_the_period_the_peaks_and_the_lines(cli):
     assert Path("rain/sfincs-config.txt").read_text() in printed and "tstart = 20260601 015500" in printed
 
 
-def test_our_own_grid_exports_its_own_total(tmp_path):
+def test_our_own_grid_and_its_members_export_their_own_totals(tmp_path):
     rain = np.random.default_rng(0).exponential(size=(4, 5))
     series = xr.Dataset(
         {
@@ -77,11 +77,10 @@ def test_our_own_grid_exports_its_own_total(tmp_path):
         },
         {"time": pd.date_range(START, periods=4, freq="1min")},
     )
-    with rainmap.grid(series, out=tmp_path / "grid.nc") as field:
-        total = float(field["rainfall"].sum("time").mean())
-    assert rainmap.export(tmp_path / "grid.nc", to="hec-ras", out=tmp_path)["depth_mm"][0] == pytest.approx(
-        total
-    )
+    with rainmap.grid(series, members=2, out=tmp_path / "grid.nc") as field:
+        totals = [field[name].sum("time").mean(["x", "y"]) for name in ("rainfall", "rainfall_members")]
+    table = rainmap.export(tmp_path / "grid.nc", to="hec-ras", out=tmp_path)
+    assert table["depth_mm"].tolist() == pytest.approx(np.hstack(totals), rel=1e-5)
 
 
 @pytest.mark.parametrize(
