@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from rainmap.core.errors import UsageError
 from rainmap.core.stations import GaugeOptions
-from rainmap.io.gauge_families import OTHER_QUANTITY, PLAIN, RAIN, Rain
+from rainmap.core.units import HOUR_S
+from rainmap.io.gauge_families import OTHER_WORD, PLAIN, RAIN, ROW_NUMBER, Rain
 from rainmap.io.gauge_tables import LogTable
 from rainmap.io.tables import Unstated, is_blank, name_key
 
@@ -22,6 +23,8 @@ _UNITS = (
 )
 _SCALED = re.compile(r"(?<![\d.])(?:0[.,]0?1|1/100?) ?(?:mm|in)|tenths|hundredths")
 _REMARK = re.compile(r"\s*\((?:lgr|sen) s/n.*", re.IGNORECASE)
+_WINDOW = re.compile(r"(\d+)[ _-]?(min|h(?:r|our)?s?(?![a-z]))|hourly|last[ _]?hour")
+_NOT_RAIN = re.compile(r"(?<![a-z])(?:d|t|g|ter)rain")
 _MM = {"mm": 1.0, "cm": 10.0, "in": MM_PER_INCH}
 _PER_HOUR = {"": 1.0, "h": 1.0, "min": 60.0, "s": 3600.0, "d": 1 / 24}
 
@@ -34,6 +37,7 @@ class Measure:
     unit: str
     scale: float  # To mm, or to mm/h for a rate.
     is_daily: bool = False
+    window_s: float = 0.0  # The length of time that the column's name says it sums.
 
 
 def matching_name(wanted: str, names: Iterable[str]) -> str | None:
@@ -53,7 +57,16 @@ def matching_name(wanted: str, names: Iterable[str]) -> str | None:
 
 def possible_columns(log: LogTable) -> list[str]:
     """The columns of numbers whose names do not rule out rain."""
-    return [name for name in log.number_columns if not OTHER_QUANTITY.search(_bare(name))]
+    return [name for name in log.number_columns if not (_numbers_rows(name) or _is_other(name))]
+
+
+def _numbers_rows(name: str) -> bool:
+    return bool(ROW_NUMBER.fullmatch(name_key(name)))
+
+
+def _is_other(name: str) -> bool:
+    words = re.findall(r"°?[^\W\d_]+|%", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return any(map(OTHER_WORD.fullmatch, words))
 
 
 def station_columns(log: LogTable) -> list[str]:
@@ -73,12 +86,16 @@ def rain_column(log: LogTable, options: GaugeOptions, station: str) -> str | Non
             return column
         raise _no_column(log, f"no column called {options.column}")
     column = matching_name(station, columns) if station and not log.station_columns else None
-    if column and (column in possible_columns(log) or station_columns(log)):
+    if (
+        column
+        and log.family is PLAIN
+        and not (_is_other(column) and any(_described(log, n) for n in columns))
+    ):
         return column
     if column := table.find(["rainfall_mm"]):
         return column
     for rain in (*log.family.rain, *PLAIN.rain):
-        found = [name for name in columns if _described(log, name) is rain and rain.kind != "rolling"]
+        found = [name for name in columns if _described(log, name) is rain]
         found = [name for name in found if not all(map(is_blank, log.sample[name]))] or [
             name
             for name in found
@@ -95,9 +112,7 @@ def rain_column(log: LogTable, options: GaugeOptions, station: str) -> str | Non
         return None
     if len(others) == 1 and log.family is PLAIN:
         return others[0]
-    if not any(
-        any(log.sample[name]) and _bare(name) not in ("", "no", "index", "id", "n") for name in columns
-    ):
+    if not any(any(log.sample[name]) and not _numbers_rows(name) for name in columns):
         return None
     if station and station_columns(log):
         raise _no_column(log, f"no rain column, and none called {station}")
@@ -109,8 +124,6 @@ def measure_of(log: LogTable, column: str, options: GaugeOptions) -> Measure:
     rain = _described(log, column) or Rain("")
     place = f"{log.table.place}: the column {_REMARK.sub('', column)!r}"
     texts = [_REMARK.sub("", column), *log.unit_rows[column].to_numpy().ravel(), *log.sample[column][:20]]
-    if rain.kind == "rolling" and not options.kind:
-        raise Unstated(f"{place} is a sum over a moving window. Name a running total as `column`.", "column")
     if options.unit != "tips" and any(_SCALED.search(text.lower()) for text in texts):
         raise Unstated(
             f"{place} counts fractions. Set `unit` to tips, and `tip_mm` to the mm in one.", "unit"
@@ -138,7 +151,9 @@ def measure_of(log: LogTable, column: str, options: GaugeOptions) -> Measure:
     if kind == "rate" and not per:
         unit += "/h"
     scale = tip_size_mm(place, options) if length == "tips" else _MM[length] * _PER_HOUR[per]
-    return Measure(kind, unit, scale, rain.is_daily)
+    window = _WINDOW.search(texts[0].lower())
+    window_s = int(window[1] or 1) * (60 if window[2] == "min" else HOUR_S) if window else 0
+    return Measure(kind, unit, scale, rain.is_daily, window_s)
 
 
 def tip_size_mm(place: str, options: GaugeOptions) -> float:
@@ -174,5 +189,5 @@ def _bare(name: str) -> str:
 
 
 def _described(log: LogTable, column: str) -> Rain | None:
-    bare = _bare(column)
+    bare = _bare(_NOT_RAIN.sub("", column.lower()))
     return next((rain for rain in (*log.family.rain, *PLAIN.rain) if re.fullmatch(rain.pattern, bare)), None)

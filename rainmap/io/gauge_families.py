@@ -12,11 +12,11 @@ class Rain:
     """A column that may hold the rain.
 
     `pattern` matches its whole name, less case, punctuation and unit. A `kind` of None is a depth or a
-    running total, whichever the values show; ``rolling`` is a sum over a window, which cannot be used.
+    running total, whichever the values show.
     """
 
     pattern: str
-    kind: Kind | Literal["rolling"] | None = "depth"
+    kind: Kind | None = "depth"
     unit: str | None = None
     is_daily: bool = False  # A counter that starts again every day.
 
@@ -113,12 +113,13 @@ RAIN_WORDS = (
     ),
 )
 RAIN = f"(?:{'|'.join(RAIN_WORDS)})"
-# A lone column of numbers is taken for the rain, unless its name says that it is something else.
-OTHER_QUANTITY = re.compile(
-    r"temp|humid|^rh$|wind|gust|press|batt|volt|level|stage|flow|discharge|solar|radiat|dew|snow|soil|evap"
-    r"|^(?:lon|lat|long|longitude|latitude|elev|elevation|altitude|record|index|no|n|row|id|unnamed0|qc|q|)$"
-    r"|flag|quality|status|code"
+# A lone column of numbers is taken for the rain, unless its name, or a word in it, says otherwise.
+OTHER_WORD = re.compile(
+    r"(?:air)?temp(?:eratur[ea]?)?[cf]?|tc|°[cf]|%|hum(?:idity)?|rh|wind(?:speed|dir)?|gust|pres(?:s|sure)?|hpa"
+    r"|batt(?:ery|v)?|volt(?:s|age)?|level|stage|flow|discharge|solar|radiation|dew(?:point)?|snow|soil"
+    r"|flag|quality|qc|status|code|lon|lat|longitude|latitude|elevation|altitude"
 )
+ROW_NUMBER = re.compile(r"record|index|no|n|row|id|unnamed0|")
 
 
 def _named(words: str) -> str:
@@ -194,7 +195,6 @@ FAMILIES = (
             ),
             Rain("(?:piezo)?dailyrain", "cumulative", is_daily=True),
             Rain("(?:piezo)?eventrain", "cumulative"),
-            Rain("(?:piezo)?(?:hourly|24h(?:ours?)?)rain", "rolling"),
         ),
     ),
     Family(name="Netatmo", mark=r"\|sum_rain", rain=(Rain("sumrain", unit="mm"),)),

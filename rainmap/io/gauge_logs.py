@@ -22,7 +22,7 @@ from rainmap.io.gauge_columns import (
     tip_size_mm,
 )
 from rainmap.io.gauge_families import PLAIN
-from rainmap.io.gauge_tables import LogTable
+from rainmap.io.gauge_tables import LogTable, own_output
 from rainmap.io.tables import Unstated, name_key, parse_number, parse_numbers
 from rainmap.io.timestamps import ZoneNeeded
 
@@ -186,6 +186,8 @@ def _read_network(path: Path) -> Network:
     from rainmap.io.series import read_series
 
     with read_series(path) as series:
+        if "rainmap_version" in series.attrs and "model" in series.attrs:
+            raise own_output(path)
         places = zip(series["lon"].values.tolist(), series["lat"].values.tolist(), strict=True)
         positions = dict(zip(map(str, series["station"].values), places, strict=True))
         try:

@@ -26,7 +26,7 @@ class Periods:
     end_s: np.ndarray
     depth_mm: np.ndarray
     caveats: tuple[str, ...] = ()
-    by_tip: bool = False
+    tips: tuple[np.ndarray, np.ndarray] | None = None  # The stamps and depths behind periods made of tips.
 
 
 def periods_of(log: GaugeLog, usual_step_s: float | None) -> Periods:
@@ -58,6 +58,14 @@ def _is_irregular(time_s: np.ndarray) -> bool:
     )
 
 
+def _lists_tips(log: GaugeLog, time_s: np.ndarray) -> bool:
+    """Whether rows that all hold the same amount are one for each tip, and not a logger's wet intervals."""
+    since = np.diff(time_s)
+    if not since.all():
+        return _is_irregular(time_s) or since[since > 0].min(initial=np.inf) <= 60
+    return _is_irregular(time_s) and (log.measure.unit == "tips" or bool((time_s % 60).any()))
+
+
 def _kind(log: GaugeLog, time_s: np.ndarray, amount: np.ndarray) -> str:
     kind, options = log.measure.kind, log.options
     if (
@@ -69,19 +77,29 @@ def _kind(log: GaugeLog, time_s: np.ndarray, amount: np.ndarray) -> str:
         return "depth"
     if kind and (options.kind or kind != "depth"):
         return kind
+    if log.measure.window_s and time_s.size > 1 and np.median(np.diff(time_s)) < 0.6 * log.measure.window_s:
+        raise Unstated(
+            f"{log.path}: the column {log.column!r} sums more time than lies between its rows. Name another as "
+            "`column`, or set `kind` (--kind) to depth if each row holds only the rain since the last.",
+            "column",
+        )
     values = amount[np.isfinite(amount)]
     change = np.diff(values)
     rests, rises, falls = ((change == 0) & (values[1:] > 0)).sum(), (change > 0).sum(), (change < 0).sum()
-    if not (rises or falls or options.step_s) and values[0] > 0 and _is_irregular(time_s):
-        is_wet_rows = not (time_s % 60).any() and np.diff(time_s).all()
-        return "depth" if is_wet_rows and log.measure.unit != "tips" else "tips"
+    if not (rises or falls or options.step_s) and values[0] > 0 and _lists_tips(log, time_s):
+        return "tips"
     # A counter rests above zero for most rows, climbs in steps, and falls only at a reset. With one row
     # per tip it never rests, but a few rising rows are only a storm setting in.
     telling = rests >= max(10, change.size / 5) or rises >= (100 if log.column == "rainfall_mm" else 20)
     is_counter = telling and rises >= 5 * (falls + 1)
     if kind is None and (is_counter or (rises >= 10 and not falls)):
         return "cumulative"
-    if is_counter or (kind is None and (rises > 2 * falls or (rests > change.size / 2 and not falls))):
+    rests_mostly = rests > max(30, change.size / 2) and rises > 2 * falls and log.column != "rainfall_mm"
+    if (
+        is_counter
+        or rests_mostly
+        or (kind is None and (rises > 2 * falls or (rests > change.size / 2 and not falls)))
+    ):
         raise Unstated(
             f"{log.path}: the rain column hardly ever falls, so it may be a running total. Set `kind` (--kind) "
             "to cumulative if so, or to depth if each row holds the rain of its own interval.",
@@ -148,6 +166,12 @@ def _one_row_per_time(log: GaugeLog) -> tuple[np.ndarray, np.ndarray, str]:
     largest = np.fmax.reduceat(amount, first)
     # Of two readings of one interval, the smaller was downloaded before the interval was over.
     differing = log.line[order][first][largest > np.fmin.reduceat(amount, first)]
+    if differing.size > max(2, np.count_nonzero(largest > 0) / 2):
+        raise RainmapError(
+            f"{log.path}, line {differing[0]}: its time comes again with another value, as most wet ones do. "
+            "If the file holds several gauges, name them in a column `station`. "
+            "If its times lost their seconds, export it again."
+        )
     return (
         time_s,
         largest,
@@ -217,7 +241,7 @@ def _from_counter(log: GaugeLog, time_s: np.ndarray, clock_s: np.ndarray, readin
 def _has_row_per_tip(log: GaugeLog, time_s: np.ndarray, rises_mm: np.ndarray) -> bool:
     wet_mm = rises_mm[rises_mm > 0]
     tip_mm = log.options.tip_mm or wet_mm.min(initial=np.inf)
-    single = np.count_nonzero(wet_mm < 1.5 * tip_mm)
+    single = int(np.count_nonzero(wet_mm < 1.5 * tip_mm))
     if log.has_row_per_tip and single == wet_mm.size and rises_mm.size - single <= max(2, single):
         return True
     return single >= 0.8 * rises_mm.size and _is_irregular(time_s)
@@ -242,5 +266,7 @@ def _from_tips(
         f"the first tip for over {counters.LONGEST_DRY_S // DAY_S} days",
         "That time is taken as unknown; if the logger ran, set `absent_rows` to dry.",
     )
-    end_s, depth_mm = counters.tips_by_minute(time_s + log.lost_seconds, depth_mm, stopped | silent)
-    return Periods(kind, end_s - counters.TIP_STEP_S, end_s, depth_mm, (*caveats, silence), by_tip=True)
+    end_s, minutes_mm = counters.tips_by_minute(time_s + log.lost_seconds, depth_mm, stopped | silent)
+    return Periods(
+        kind, end_s - counters.TIP_STEP_S, end_s, minutes_mm, (*caveats, silence), (time_s, depth_mm)
+    )

@@ -19,6 +19,7 @@ from rainmap.io.utc_offsets import OFFSET
 
 _SAMPLE_ROWS = 40
 _CLOCK = re.compile(r"(?i)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]\.?m?\.?)? ?(?:" + OFFSET + ")?")
+_WORD = re.compile(r"[^\W\d_]")
 _SERIAL_DAY = re.compile(r"\d{5}(?:[.,]\d+)?")
 _EXPECTED = (
     *known.TIME_NAMES,
@@ -31,8 +32,11 @@ _EXPECTED = (
 _YEAR_2000_S = 946_684_800
 
 
-class NotALog(RainmapError):
-    """The file has no column of times, so it is some other kind of text."""
+def own_output(path: Path) -> RainmapError:
+    """An estimate that was saved beside the logs must never come back as a gauge."""
+    return RainmapError(
+        f"{path} was written by rainmap, and is no gauge's log. Keep results in another folder."
+    )
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class LogTable:
 
     def __init__(self, path: Path, sheet: str | None) -> None:
         table = read_table(path, expect=_EXPECTED, sheet=sheet, timed=True)
+        if table.find(["rainmap_version"]):
+            raise own_output(path)
         rows = [table.cells.columns, *table.cells.head(3).itertuples(index=False, name=None)]
         self.family = known.family_of("\n".join([*table.above, *(f"|{'|'.join(row)}|" for row in rows)]))
         if len(self.family.names) == table.cells.shape[1]:
@@ -144,15 +150,30 @@ class LogTable:
     def station_columns(self) -> list[str]:
         """The columns that say whose row it is; none unless the table holds several stations in rows."""
         columns = list(filter(None, (self.table.find([name]) for name in known.STATION_NAMES)))
-        loose = list(filter(None, (self.table.find([name]) for name in known.LOOSE_STATION_NAMES)))
-        if loose and self.stamps.text.nunique() <= 0.6 * len(self.stamps.text):
-            columns += [name for name in loose if self.column(name).nunique() <= len(self.stamps.text) / 2]
+        words = [
+            name
+            for name, cells in self.sample.items()
+            if _mostly(cells, _WORD.search) and len(set(cells)) > 1
+        ]
+        loose = [*filter(None, (self.table.find([name]) for name in known.LOOSE_STATION_NAMES)), *words]
+        loose = [name for name in loose if name not in (*columns, *self.stamps.columns)]
+        stamps = self.stamps.text
+        if loose and self.family is known.PLAIN and stamps.nunique() <= 0.6 * len(stamps):
+            # A column names the stations if it tells apart the rows that share a time.
+            for name in loose:
+                pairs = pd.DataFrame({"time": stamps, "name": self.column(name)})
+                if pairs["name"].nunique() <= len(pairs) / 2 and pairs.duplicated().mean() < 0.1:
+                    columns.append(name)
         return columns if columns and len(self.rows_by_station(columns[0])) > 1 else []
 
     def rows_by_station(self, column: str) -> dict[str, np.ndarray]:
         groups = self._groups
         if column not in groups:
-            codes, names = pd.factorize(self.column(column))
+            codes, spellings = pd.factorize(self.column(column))
+            alike, names = pd.factorize(
+                spellings.str.normalize("NFC").str.replace("[\\s\xa0]+", " ", regex=True)
+            )
+            codes = alike[codes]
             parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
             groups[column] = {
                 name: rows
@@ -179,8 +200,8 @@ class LogTable:
             )
         ]
 
-    def _not_a_log(self) -> NotALog:
-        return NotALog(
+    def _not_a_log(self) -> RainmapError:
+        return RainmapError(
             f"{self.table.place} has no column of dates and times. Its columns are {self.table.listing()}. "
             "Call the one with the end of each interval `time`, and write it like 2024-06-01 12:05."
         )

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from rainmap.io.gauge_logs import LOGGER_SUFFIXES, NETCDF_SUFFIXES, GaugeLog, Ne
 from rainmap.io.gauge_periods import LATE, most_rain_mm, periods_of
 from rainmap.io.gauge_tables import LogTable
 from rainmap.io.table_text import WORKBOOK_SUFFIXES
+from rainmap.io.tables import Unstated
 from rainmap.io.timestamps import ZoneNeeded
 from rainmap.series.counters import TIP_STEP_S
 from rainmap.series.gauges import depth_until_mm, typical_step_s
@@ -32,6 +34,14 @@ LOG_SUFFIXES = (
     *NETCDF_SUFFIXES,
 )
 
+_FILES_QUESTIONED = 20
+_STAND_INS: dict[str, dict[str, Any]] = {
+    "tip_mm": {"tip_mm": 0.2},
+    "unit": {"unit": "mm"},
+    "step": {"step_s": 60},
+    "kind": {"kind": "depth"},
+    "stamp": {"stamp": "end"},
+}
 _BUCKETS_MM = (1.0, 0.5, 0.254, 0.25, 0.2, 0.1)
 # What recorders and people leave beside the data.
 _NOTES = re.compile(
@@ -48,14 +58,16 @@ class GaugeFile:
     record: GaugeRecord | None = None
     caveats: tuple[str, ...] = ()
     error: RainmapError | None = None
+    needs: tuple[str, ...] = ()  # The settings without which it cannot be read.
     kind: str | None = None
-    by_tip: bool = False
+    tips: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
     def reason(self) -> str:
         if not self.error:
             return " ".join(self.caveats)
-        text = str(self.error)
+        text, others = str(self.error), ", ".join(f"`{need}`" for need in self.needs[1:])
+        text += f" It also needs {others}." if others else ""
         if not text.startswith(str(self.path)):
             return text
         rest = text.removeprefix(str(self.path))
@@ -101,15 +113,39 @@ def examine_logs(
     paths: list[Path], station: Station, opened: LogTable | Network | None = None
 ) -> list[GaugeFile]:
     """Read each file by the station's zone and gauge options. A single file may be `opened` already."""
-    files = []
-    for path in paths:
-        try:
-            files.append(GaugeFile(path, read_log(path, station, opened)))
-        except RainmapError as error:
-            files.append(GaugeFile(path, error=error))
+    files = [_read(path, station, opened) for path in paths]
     stamps = [file.log.time_s for file in files if file.log]
-    steps_s = np.diff(np.unique(np.concatenate(stamps))) if any(s.min() == s.max() for s in stamps) else []
-    return [_with_record(file, float(np.median(steps_s)) if len(steps_s) else None) for file in files]
+    has_lone_row = any(time_s.min() == time_s.max() for time_s in stamps)
+    steps_s = np.diff(np.unique(np.concatenate(stamps))) if has_lone_row else np.empty(0)
+    files = [_with_record(file, float(np.median(steps_s)) if steps_s.size else None) for file in files]
+    asking = [at for at, file in enumerate(files) if isinstance(file.error, Unstated)]
+    for at in asking[:_FILES_QUESTIONED]:
+        files[at] = replace(files[at], needs=_needs(files[at], station, opened))
+    return files
+
+
+def _read(path: Path, station: Station, opened: LogTable | Network | None) -> GaugeFile:
+    try:
+        return GaugeFile(path, read_log(path, station, opened))
+    except RainmapError as error:
+        return GaugeFile(path, error=error)
+
+
+def _needs(file: GaugeFile, station: Station, opened: LogTable | Network | None) -> tuple[str, ...]:
+    """Every setting that the file asks for, found by answering each with a stand-in, so that it asks only once."""
+    needs: list[str] = []
+    while isinstance(error := file.error, Unstated) and error.setting not in needs:
+        needs.append(error.setting)
+        if error.setting == "timezone":
+            station = replace(station, timezone="UTC")
+        elif stand_in := _STAND_INS.get(error.setting) or dict(
+            zip([error.setting], error.choices, strict=False)
+        ):
+            station = replace(station, gauge_options=replace(station.gauge_options, **stand_in))
+        else:
+            break
+        file = _with_record(_read(file.path, station, opened), None)
+    return tuple(needs)
 
 
 def _with_record(file: GaugeFile, usual_step_s: float | None) -> GaugeFile:
@@ -127,7 +163,7 @@ def _with_record(file: GaugeFile, usual_step_s: float | None) -> GaugeFile:
         )
     kept = slice(None) if known.all() else known
     record = _record(periods.start_s[kept], periods.end_s[kept], periods.depth_mm[kept], file.log.options)
-    return replace(file, record=record, caveats=caveats, kind=periods.kind, by_tip=periods.by_tip)
+    return replace(file, record=record, caveats=caveats, kind=periods.kind, tips=periods.tips)
 
 
 def join_logs(files: list[GaugeFile], station: Station) -> tuple[GaugeRecord | None, list[GaugeFile]]:
@@ -136,7 +172,7 @@ def join_logs(files: list[GaugeFile], station: Station) -> tuple[GaugeRecord | N
     if len(records) < 2:
         return next(iter(records.values()), None), files
     caveats: dict[Path, str] = {}
-    if len(by_tip := [file for file in files if file.by_tip]) > 1:
+    if len(by_tip := [file for file in files if file.tips]) > 1:
         joined, caveats = _join_tips(by_tip)
         records = {path: r for path, r in records.items() if path not in {f.path for f in by_tip}}
         records[by_tip[0].path] = joined
@@ -177,32 +213,33 @@ def _covered_by(other: Path) -> str:
 
 
 def _join_tips(files: list[GaugeFile]) -> tuple[GaugeRecord, dict[Path, str]]:
-    """A download may end inside a minute. If the next repeats it the fuller count holds; if not, they add up."""
-    timed = [(f.log.time_s.min(), f.log.time_s.max(), f.path, f.record) for f in files if f.log and f.record]
-    timed.sort(key=lambda item: (item[0], -item[1]))
-    end_s = np.unique(np.concatenate([record.end_s for *_, record in timed]))
-    depth_mm, caveats = np.full(end_s.size, np.nan), {}
-    reached_s, reached_row, reached_by = -np.inf, -1, timed[0][2]
-    for first_s, last_s, path, record in timed:
+    """The earlier download is used where two overlap. It may end inside a minute, which the next completes."""
+    logs = [(*f.tips, f.log, f.record) for f in files if f.tips and f.log and f.record]
+    logs.sort(key=lambda item: (item[0][0], -item[0][-1]))
+    end_s = np.unique(np.concatenate([record.end_s for *_, record in logs]))
+    depth_mm, caveats = np.full(end_s.size, np.nan), dict[Path, str]()
+    reached_s, cut_row, reached_by = -np.inf, -1, logs[0][2]
+    for tip_s, tip_mm, log, record in logs:
         rows = np.searchsorted(end_s, record.end_s)
         is_new = np.isnan(depth_mm[rows])
         depth_mm[rows[is_new]] = record.depth_mm[is_new]
-        if last_s > reached_s:
-            cut_mm = record.depth_mm[rows == reached_row].sum()
-            depth_mm[reached_row] = (np.add if first_s > reached_s else np.maximum)(
-                depth_mm[reached_row], cut_mm
+        if tip_s[-1] <= reached_s:
+            caveats |= {} if is_new.any() else {log.path: _covered_by(reached_by.path)}
+            continue
+        if cut_row in rows:
+            later = (tip_s > reached_s) & (tip_s <= end_s[cut_row]) & (not reached_by.lost_seconds)
+            depth_mm[cut_row] = max(
+                depth_mm[cut_row] + tip_mm[later].sum(), record.depth_mm[rows == cut_row][0]
             )
-            reached_s, reached_row, reached_by = last_s, rows[-1], path
-        elif not is_new.any():
-            caveats[path] = _covered_by(reached_by)
-    return replace(timed[0][3], start_s=end_s - TIP_STEP_S, end_s=end_s, depth_mm=depth_mm), caveats
+        reached_s, cut_row, reached_by = tip_s[-1], rows[-1], log
+    return replace(logs[0][3], start_s=end_s - TIP_STEP_S, end_s=end_s, depth_mm=depth_mm), caveats
 
 
 def _between_counters(files: list[GaugeFile]) -> list[tuple[Path, GaugeRecord]]:
     """The rain between one file's last reading of a counter and the next file's first, which neither shows."""
     ends = []
     for file in files:
-        if file.log and file.record and file.kind == "cumulative" and not file.by_tip:
+        if file.log and file.record and file.kind == "cumulative" and not file.tips:
             time_s, amount = (
                 values[np.isfinite(file.log.amount)] for values in (file.log.time_s, file.log.amount)
             )

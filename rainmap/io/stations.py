@@ -108,10 +108,11 @@ def is_station_table(path: Path) -> bool:
         found = {name: table.find(COLUMNS[name]) for name in ("station", "lon", "lat", "audio", "gauge")}
         # A gauge log may name and place its stations too, in its rows or above its header.
         is_log = table.find(TIME_NAMES) or any(re.match(RAIN, name_key(column)) for column in table.cells)
-        is_log = is_log or (found["lon"] and any(map(DATED.match, table.cells[found["lon"]].head(10))))
+        is_log = is_log or bool(found["lon"] and any(map(DATED.match, table.cells[found["lon"]].head(10))))
+        has_paths = found["gauge"] and table.cells[found["gauge"]].str.contains(r"[/\\]|\.[a-zA-Z]").any()
     except (RainmapError, OSError):
         return False
-    return sum(map(bool, found.values())) >= 2 and bool(found["audio"] or not is_log)
+    return sum(map(bool, found.values())) >= 2 and bool(found["audio"] or has_paths or not is_log)
 
 
 def _load(source: PathLike | pd.DataFrame) -> tuple[Table, Path, str]:

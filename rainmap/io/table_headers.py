@@ -82,7 +82,7 @@ def _candidate(lines: list[str], separator: str, expected: set[str], timed: bool
     # A dated line above the header is a title, so the rows are taken to begin where dated ones run on.
     first = next((a for a, b in pairwise(full) if b == a + 1), full[0] if full else len(rows))
 
-    ranks = []
+    ranks: list[tuple[int, ...]] = []
     for at, row in enumerate(rows[: first + 1]):
         keys = {name_key(cell) for cell in row} - {""}
         fits = len(row) == usual or (separator == SPACES and len(row) == usual - 1)

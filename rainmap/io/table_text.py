@@ -19,7 +19,8 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 _MOST_PACKED = 500  # The most repetitive real logs shrink to a three-hundredth.
 _ALWAYS_UNPACKED_BYTES = 50_000_000
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp949", "gb18030", "cp932"]
+# Few, because a short file fits many. Chinese and Japanese code pages would claim `São João`.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp949"]
 
 
 def read_text(path: Path) -> tuple[str, str]:
@@ -38,34 +39,30 @@ def read_text(path: Path) -> tuple[str, str]:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, decoded.encoding
 
 
-def _unpacked_limit(path: Path) -> int:
-    size = path.stat().st_size
-    if size > MAX_BYTES:
-        raise RainmapError(f"{path} is over {MAX_BYTES / 1e9:g} GB. Split it into several files.")
-    return min(MAX_BYTES, max(_ALWAYS_UNPACKED_BYTES, _MOST_PACKED * size))
-
-
-def _too_packed(path: Path, limit: int) -> RainmapError:
-    return RainmapError(
-        f"{path} unpacks to over {limit / 1e6:,.0f} MB, the limit for a file of its size. "
-        "If it is a real table, save it as plain CSV, in parts of up to 1 GB."
-    )
+def _check_size(path: Path, unpacked: int, packed: int) -> None:
+    if unpacked > MAX_BYTES:
+        raise RainmapError(f"{path} holds over {MAX_BYTES / 1e9:g} GB. Split it into several files.")
+    if unpacked > max(_ALWAYS_UNPACKED_BYTES, _MOST_PACKED * packed):
+        raise RainmapError(
+            f"{path} unpacks to over {_MOST_PACKED} times its size. If it is a real table, save it as plain CSV."
+        )
 
 
 def _read_bytes(path: Path) -> bytes:
     try:
-        limit = _unpacked_limit(path)
+        _check_size(path, size := path.stat().st_size, size)
         if path.suffix.lower() != ".gz":
             return path.read_bytes()
-        with gzip.open(path) as packed:
-            data = packed.read(limit + 1)
+        data = bytearray()
+        with path.open("rb") as packed, gzip.open(packed) as unpacked:
+            while block := unpacked.read(1 << 23):
+                data += block
+                _check_size(path, len(data), packed.tell())
+        return bytes(data)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise RainmapError(f"{path} is cut short or damaged, or is not gzip. Copy it again.") from None
     except OSError as error:
         raise RainmapError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(data) > limit:
-        raise _too_packed(path, limit)
-    return data
 
 
 def read_sheets(path: Path, only: str | None) -> Iterator[tuple[str, str]]:
@@ -73,11 +70,10 @@ def read_sheets(path: Path, only: str | None) -> Iterator[tuple[str, str]]:
     import python_calamine
 
     try:
-        limit = _unpacked_limit(path)
+        _check_size(path, size := path.stat().st_size, size)
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                if sum(part.file_size for part in archive.infolist()) > limit:
-                    raise _too_packed(path, limit)
+                _check_size(path, sum(part.file_size for part in archive.infolist()), size)
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             book = python_calamine.CalamineWorkbook.from_path(path)
         with book:

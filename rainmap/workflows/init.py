@@ -35,8 +35,6 @@ _COLLECTION = re.compile(
 _DATE_IN_NAME = re.compile(
     r"(?<!\d)(?:(?:19|20)\d\d(?:[-_.]?\d\d){1,5}|\d\d[-_.]\d\d[-_.](?:19|20)\d\d)(?!\d)"
 )
-# Stand-ins, with which a log is read further to find what else it leaves unsaid.
-_TRIALS = {"timezone": "UTC", "tip_mm": "0.2", "unit": "mm", "kind": "depth", "step": "60", "stamp": "end"}
 _FILES_SAMPLED = 20
 
 
@@ -147,18 +145,12 @@ def _add_gauges(root: Path, rows: list[_Row]) -> None:
     singles: dict[tuple[Path, str], list[Path]] = defaultdict(list)
     shared: dict[str, list[Path]] = defaultdict(list)
     needs: dict[Path, list[str]] = {}
-    positions: dict[tuple[Path, str], tuple[float, float]] = {}
+    positions: dict[Path, dict[str, tuple[float, float]]] = {}
     for path in list_log_files(root):
         if is_station_table(path):
             continue
         try:
-            names = _stations_of(path)
-            needs[path] = _unstated(path, names[0] if names else "")
-            positions |= (
-                {(path, n): p for n, p in positions_in(open_log(path, None)).items()}
-                if "sheet" not in needs[path]
-                else {}
-            )
+            names, needs[path], positions[path] = _survey(path)
         except RainmapError as error:
             logger.warning("Left out: %s", error)
             continue
@@ -180,34 +172,23 @@ def _add_gauges(root: Path, rows: list[_Row]) -> None:
             name or paths[0].stem,
             _covering(paths),
             list(dict.fromkeys(unsaid)),
-            positions.get((paths[0], "")),
+            positions[paths[0]].get(""),
         )
     for name, paths in shared.items():
-        add(name, _covering(paths), needs[paths[0]], positions.get((paths[0], name)), name)
+        add(name, _covering(paths), needs[paths[0]], positions[paths[0]].get(name), name)
 
 
-def _stations_of(path: Path) -> list[str]:
+def _survey(path: Path) -> tuple[list[str], list[str], dict[str, tuple[float, float]]]:
+    """A log's stations, the settings that it asks for, and its positions. Raises if it is no log of rain."""
     try:
-        return stations_in(open_log(path, None))
-    except Unstated:  # Which sheet, say.
-        return []
-
-
-def _unstated(path: Path, name: str) -> list[str]:
-    """The settings that the log asks for. Raises RainmapError if no setting would make it readable."""
-    settings: dict[str, str] = {}
-    for _ in range(len(_TRIALS) + 2):
-        error = examine_logs([path], Station(name=name, lon=0, lat=0, **parse_settings(settings)))[0].error
-        if not isinstance(error, Unstated) or error.setting in settings:
-            if error and not settings:
-                raise error
-            break
-        if error.setting == "column" and "no rain column" in str(error):
-            raise error
-        settings[error.setting] = _TRIALS.get(error.setting) or next(iter(error.choices), "")
-        if not settings[error.setting]:
-            break
-    return list(settings)
+        opened = open_log(path, None)
+    except Unstated as error:
+        return [], [error.setting], {}
+    names = stations_in(opened)
+    (file,) = examine_logs([path], Station(name=names[0] if names else "", lon=0, lat=0), opened)
+    if file.error and not names and (not file.needs or "no rain column" in file.reason):
+        raise file.error
+    return names, list(file.needs), positions_in(opened)
 
 
 def _covering(paths: list[Path]) -> Path:

@@ -237,8 +237,8 @@ def _log_row(file: GaugeFile, station: str | None) -> Row:
         return row
     record, first_s, last_s = file.record, file.log.time_s.min(), file.log.time_s.max()
     return row | {
-        "start": first_s if file.by_tip else record.start_s[0],
-        "end": last_s if file.by_tip else record.end_s[-1],
+        "start": first_s if file.tips else record.start_s[0],
+        "end": last_s if file.tips else record.end_s[-1],
         "first_stamp": first_s,
         "last_stamp": last_s,
         "family": file.log.family,

@@ -58,3 +58,25 @@ def test_python_gets_a_data_frame(site):
     files = rainmap.inspect(pd.read_csv("stations.csv"), timezone="UTC", clock_shift_s=-30)
     assert files["start"][0] == pd.Timestamp("2024-06-01T13:59:30Z")
     assert files.attrs["stations"][1]["total_mm"] == 1.6
+
+
+def test_a_station_shows_its_gaps_its_time_source_and_the_overlap(site):
+    soundfile.write("card/20240601_150000.wav", np.zeros(12000), 8000)
+    sound, _ = rainmap.inspect("stations.csv", timezone="+02").attrs["stations"]
+    assert (sound["gaps"], sound["longest_gap_s"]) == (1, 3598)
+    assert (sound["time_source"], sound["overlap_s"]) == ("name", 1.5)
+
+
+def test_a_folders_unreadable_logs_are_listed_and_its_station_table_is_not(cli, site):
+    Path("odd.csv").write_text("when,rain_mm\nMonday,2\nTuesday,0\n")
+    files = json.loads(cli("inspect", ".", "--json").stdout)
+    assert {Path(f["path"]).name: f["outcome"] for f in files if f["type"] == "gauge"} == {
+        "gauge.csv": "ok",
+        "odd.csv": "skipped",
+    }
+
+
+def test_a_table_of_many_stations_gives_a_total_for_each(cli):
+    Path("wide.csv").write_text("time,007,Park\n2024-06-01T12:05Z,1,0\n2024-06-01T12:10Z,2,5\n")
+    files = json.loads(cli("inspect", "wide.csv", "--unit", "mm", "--json").stdout)
+    assert {f["station"]: f["total_mm"] for f in files} == {"007": 3, "Park": 5}

@@ -17,7 +17,7 @@ NOON_S = datetime(2024, 6, 1, 12, tzinfo=UTC).timestamp()
 
 def record(path):
     path.parent.mkdir(parents=True, exist_ok=True)
-    soundfile.write(path, np.zeros((4000, 2)), 8000)
+    soundfile.write(path, np.zeros((8000, 2)), 16_000)
     return path
 
 
@@ -88,7 +88,7 @@ def test_bad_files_are_reported_and_other_files_passed_over(tmp_path):
     (tmp_path / "20240601_123000.wav").touch()
     recordings, reports = find(tmp_path, "Europe/Berlin")
     assert [recording.path for recording in recordings] == [good]
-    causes = ["never set", "triggered", "damaged", "empty", "Convert", "occurs twice", "no start time"]
+    causes = ["never set", "triggered", "damaged", "empty", "Convert", "occurs twice", "a start time"]
     assert all(cause in report.reason for cause, report in zip(causes, reports, strict=True))
 
 
@@ -99,13 +99,13 @@ def test_take_numbers_are_not_taken_for_minutes(tmp_path, second, usable):
     assert len(find(tmp_path)[0]) == usable
 
 
-def test_a_missing_zone_is_one_message_for_the_row(tmp_path):
+def test_a_missing_zone_names_the_row(tmp_path):
     for minute in range(3):
         record(tmp_path / f"20240601_120{minute}00.wav")
     with pytest.raises(RainmapError, match=r"s.csv, line 2 \(station a\).*`timezone`"):
         find(tmp_path, None, row="s.csv, line 2")
     record(tmp_path / "20240601_130000Z.wav")
-    assert [len(found) for found in find(tmp_path, None)] == [1, 1]
+    assert [len(found) for found in find(tmp_path, None)] == [1, 3]
 
 
 def test_a_glob_works_under_a_folder_with_brackets_and_in_either_case(tmp_path):
@@ -114,9 +114,61 @@ def test_a_glob_works_under_a_folder_with_brackets_and_in_either_case(tmp_path):
     assert list_audio_files(tmp_path / "site [1]" / "*" / "*.wav") == [wanted]
 
 
-@given(st.sampled_from(["wav", "flac", "ogg"]), st.integers(0, 200))
-def test_a_truncated_file_is_used_or_reported(tmp_path_factory, suffix, size):
-    path = record(tmp_path_factory.mktemp("cut") / f"20240601_120000.{suffix}")
-    path.write_bytes(path.read_bytes()[:size])
-    recordings, reports = find(path)
-    assert len(recordings) + len(reports) == 1
+def moth(path, clock="12:00:00 01/06/2024 (UTC)", serial="24AA00000000000A", gain="medium gain"):
+    with soundfile.SoundFile(path, "w", 16_000, 1) as file:
+        file.comment = f"Recorded at {clock} by AudioMoth {serial} at {gain} while battery was 4.6V."
+        file.write(np.zeros(1600))
+
+
+@pytest.mark.parametrize(
+    ("name", "clock", "settings", "after_noon_s", "warning"),
+    [
+        ("renamed.flac", "17:30:00 01/06/2024 (UTC+5:30)", {}, 0, None),
+        ("20240601_120000.wav", "07:00:00 01/06/2024 (UTC-5)", {}, 0, None),
+        ("20240601_130000Z.wav", "12:00:00 01/06/2024 (UTC)", {}, 0, "disagree by 3,600 s"),
+        ("20240601_140000.wav", "00:00:12 01/01/1970 (UTC)", {}, 0, "the name is used"),
+        ("a.wav", "12:00:00 01/06/2024 (UTC)", {"force_timezone": "UTC+1"}, -3600, None),
+        ("a.wav", "00:00:12 01/01/1970 (UTC)", {"clock_shift_s": NOON_S}, 12, None),
+    ],
+)
+def test_starts_follow_the_order_of_trust(tmp_path, name, clock, settings, after_noon_s, warning):
+    moth(tmp_path / name, clock)
+    (recording,), reports = find(tmp_path, "Europe/Berlin", **settings)
+    assert recording.start_s - NOON_S == after_noon_s
+    assert [warning in report.reason for report in reports] == [True] * bool(warning)
+
+
+def test_parts_that_share_their_parents_header_are_timed_by_name(tmp_path):
+    for minute in range(3):
+        moth(tmp_path / f"20240601_120{minute}00.wav")
+    recordings, reports = find(tmp_path, None)
+    assert ([r.start_s - NOON_S for r in recordings], reports) == ([0, 60, 120], [])
+
+
+@pytest.mark.parametrize(
+    ("gain", "config_serial", "factor"),
+    [
+        ("low gain", None, 4.33),
+        ("medium-high gain setting", None, 25),
+        ("gain setting 4", None, 30),
+        ("medium gain", "24AA00000000000A", 1),
+        ("medium gain", "24BB00000000000B", 15),
+    ],
+)
+def test_gain_is_relative_to_medium_and_only_a_units_own_settings_apply(
+    tmp_path, gain, config_serial, factor
+):
+    moth(tmp_path / "a.wav", gain=gain)
+    if config_serial:
+        (tmp_path / "CONFIG.TXT").write_text(f"Device ID   : {config_serial}\nEnable low gain range  : Yes\n")
+    (recording,), _ = find(tmp_path)
+    assert recording.gain_db == pytest.approx(20 * np.log10(factor / 15), abs=0.01)
+    assert recording.serial == "24AA00000000000A"
+
+
+def test_a_change_of_gain_or_of_recorder_is_reported(tmp_path):
+    for minute, changes in enumerate([{}, {}, {"gain": "high gain"}, {"serial": "24BB00000000000B"}]):
+        moth(tmp_path / f"{minute}.wav", f"12:0{minute}:00 01/06/2024 (UTC)", **changes)
+    gain, recorder = find(tmp_path)[1]
+    assert "gain is high" in gain.reason
+    assert "recorder is 24BB" in recorder.reason

@@ -3,6 +3,8 @@ from datetime import UTC, datetime
 import geopandas
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rainmap.core.errors import RainmapError
 from rainmap.io.stations import read_stations
@@ -86,3 +88,36 @@ def test_geometry_serves_in_its_own_crs(tmp_path, name):
 def test_a_data_frame_may_be_indexed_by_station():
     frame = pd.DataFrame({"station": [1, 2], "lon": [1e-5, 2], "lat": [3, 4]}).set_index("station")
     assert [(s.name, s.lon) for s in read_stations(frame, need_files=False)] == [("1", 1e-5), ("2", 2)]
+
+
+def test_a_workbook_reads_like_a_csv(tmp_path):
+    (tmp_path / "cards" / "a").mkdir(parents=True)
+    with pd.ExcelWriter(tmp_path / "s.xlsx") as book:
+        pd.DataFrame({"Notes": ["Visit in May"]}).to_excel(book, sheet_name="Read me", index=False)
+        sites = {
+            "Name": ["007", 12],
+            "Longitude": [13.405, 13],
+            "LAT": ["52,5", 52.25],
+            "Audio": ["cards\\a"] * 2,
+        }
+        pd.DataFrame(sites).to_excel(book, sheet_name="Sites", index=False, startrow=2, startcol=1)
+    first, second = read_stations(tmp_path / "s.xlsx")
+    assert (first.name, first.lon, first.lat, first.audio) == ("007", 13.405, 52.5, tmp_path / "cards" / "a")
+    assert (second.name, second.gain_given) == ("12", False)
+    assert second.row.endswith("line 5")
+
+
+@given(
+    st.lists(st.text("ãéüñØßłč北京雨서울東さМя°µ℃№㎡ -aZ1", min_size=1, max_size=8), min_size=1, max_size=3)
+)
+def test_names_in_utf_8_are_never_garbled(tmp_path_factory, texts):
+    names = [f"{n}{text}".strip() for n, text in enumerate(texts)]
+    path = tmp_path_factory.getbasetemp() / "utf8.csv"
+    path.write_text("station,lon,lat\n" + "".join(f"{name},1,2\n" for name in names), encoding="utf-8")
+    assert [station.name for station in read_stations(path, need_files=False)] == names
+
+
+def test_a_guessed_encoding_is_pointed_out(tmp_path, caplog):
+    (tmp_path / "s.csv").write_text("station;lon;lat;audio\nSão João;1;2;cards\n", encoding="cp1252")
+    assert read_stations(tmp_path / "s.csv", need_files=False)[0].name == "São João"
+    assert "save it as CSV UTF-8" in caplog.text
