@@ -4,8 +4,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import lru_cache
-from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from typing import Any
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
@@ -14,7 +15,35 @@ from rainmap.core.version import __version__
 from rainmap.models.estimator import Estimator, ModelInfo
 
 SHIPPED = Path(__file__).parent / "shipped"
-_METHODS = {"default": "rainmap.models.default:DefaultModel"}
+# Other packages add to these two entry-point groups. A model's JSON holds only a method's name.
+ESTIMATORS, TRAINERS = "rainmap.estimators", "rainmap.trainers"
+_BUILT_IN = {
+    ESTIMATORS: {
+        "default": "default:DefaultModel",
+        "hwang": "hwang:HwangModel",
+        "alkhatib": "alkhatib:AlkhatibModel",
+        "alkhatib-db": "alkhatib:AlkhatibModel",
+        "loudness": "alkhatib:LoudnessModel",
+    },
+    TRAINERS: {
+        "default": "default_training:DefaultTrainer",
+        "hwang": "hwang_training:HwangTrainer",
+        "alkhatib": "alkhatib_training:AlkhatibTrainer",
+        "alkhatib-db": "alkhatib_training:AlkhatibDbTrainer",
+        "loudness": "alkhatib_training:LoudnessTrainer",
+    },
+}
+
+
+def method_names(group: str) -> list[str]:
+    return list(_BUILT_IN[group] | dict.fromkeys(sorted(entry_points(group=group).names)))
+
+
+def method_class(group: str, method: str) -> Any:
+    """The method's estimator or trainer; None if no installed package has it."""
+    if method in _BUILT_IN[group]:
+        return EntryPoint(method, f"rainmap.models.{_BUILT_IN[group][method]}", group).load()
+    return next((found.load() for found in entry_points(group=group, name=method)), None)
 
 
 def save_info(info: ModelInfo, folder: Path, *, card: Mapping[str, str]) -> None:
@@ -49,9 +78,13 @@ def _load(folder: Path, modified: int) -> Estimator:
         check_format("model", stored.pop("format_version"), folder)
         del stored["rainmap_version"]
         info = ModelInfo(**stored)
-        module, name = _METHODS[info.method].split(":")
-        return getattr(import_module(module), name)(folder, info)
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        if (estimator := method_class(ESTIMATORS, info.method)) is None:
+            raise RainmapError(
+                f"The model in {folder} is of the method {info.method!r}, which is not among "
+                f"{', '.join(method_names(ESTIMATORS))}. Install the package that adds it."
+            )
+        return estimator(folder, info)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
         raise RainmapError(
             f"The model in {folder} is incomplete or damaged ({cause}). Copy it again."
