@@ -1,6 +1,9 @@
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
+import lxml.html
 import pytest
 from hypothesis import settings
 from typer.testing import CliRunner
@@ -11,12 +14,37 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def missing(reason):
+    """Skip, except in CI, where everything must run."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def page_in_browser(tmp_path):
+    """Load a page in headless Chromium, and give the document as the browser built it."""
+    browser = (
+        shutil.which("chromium") or shutil.which("google-chrome") or missing("Chromium is not on the PATH.")
+    )
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --dump-dom"
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags += " --no-sandbox"
+
+    def load(path):
+        command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'browser'}", path.as_uri()]
+        return lxml.html.fromstring(
+            subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
+        )
+
+    return load
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Other people's recordings and gauge records, which lie outside the repository."""
     folder = Path(os.environ.get("RAINMAP_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"No test data in {folder}; set RAINMAP_DATA.")
+        missing(f"No test data in {folder}; set RAINMAP_DATA.")
     return folder
 
 

@@ -11,6 +11,7 @@ from rainmap.acoustics.frames import frames
 from rainmap.core.sound import Sound, Summary
 
 _FRAMES_AT_ONCE = 12
+_COMMON = ("span_s", "heard_s", "clipped", "mean_square")
 
 
 class FrontEnd(ABC):
@@ -34,7 +35,7 @@ class FrontEnd(ABC):
 
     def listen(self, sound: Sound) -> Summary:
         """Summarise a whole sound. It has only the common columns if nothing was heard."""
-        timing: list[tuple[float, float, float, float]] = []
+        timing: list[tuple[float, ...]] = []
         described: list[tuple[list[int], dict[str, np.ndarray]]] = []
         has_dead_channel = False
         analysed = (
@@ -46,8 +47,12 @@ class FrontEnd(ABC):
             for frame, analysis in islice(analysed, _FRAMES_AT_ONCE):
                 if analysis is not None:
                     by_shape[analysis[0].shape].append((len(timing), *analysis))
+                n, mean_square = (
+                    frame.samples.size,
+                    float(frame.samples @ frame.samples) / max(frame.samples.size, 1),
+                )
                 timing.append(
-                    (frame.start_s, frame.span_s, frame.samples.size / sound.sample_rate, frame.clipped)
+                    (frame.start_s, frame.span_s, n / sound.sample_rate, frame.clipped, mean_square)
                 )
                 has_dead_channel |= frame.has_dead_channel
             if len(timing) == first:
@@ -56,11 +61,9 @@ class FrontEnd(ABC):
                 rows, *analyses = zip(*group, strict=True)
                 described.append((list(rows), self.describe(*map(np.stack, analyses))))
 
-        start_s, *others = np.array(timing, float).reshape(-1, 4).T.copy()
+        start_s, *others = np.array(timing, float).reshape(-1, 1 + len(_COMMON)).T.copy()
         columns = {"start_s": start_s}
-        columns |= {
-            n: c.astype(np.float32) for n, c in zip(("span_s", "heard_s", "clipped"), others, strict=True)
-        }
+        columns |= {n: c.astype(np.float32) for n, c in zip(_COMMON, others, strict=True)}
         for indices, values in described:
             for name, value in values.items():
                 if name not in columns:

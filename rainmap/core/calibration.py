@@ -77,4 +77,5 @@ class StationCalibration(_Stored):
 class Calibration(_Stored):
     model: str
     model_digest: str
+    gauged_until_s: float | None = None  # The last gauge reading that it could have seen.
     stations: dict[str, StationCalibration]

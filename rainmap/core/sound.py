@@ -36,8 +36,8 @@ class Summary:
     """One row per frame of a recording.
 
     Every front end gives ``start_s`` (from the recording's start), ``span_s``, ``heard_s`` (the span less
-    any digital silence) and ``clipped`` (the share of samples at the ceiling). The other columns are the
-    front end's own, and are NaN where nothing was heard.
+    any digital silence), ``clipped`` (the share of samples at the ceiling) and ``mean_square``. The other
+    columns are the front end's own, and are NaN where nothing was heard.
     """
 
     columns: dict[str, np.ndarray]

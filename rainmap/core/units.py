@@ -7,6 +7,7 @@ from rainmap.core.errors import UsageError
 DAY_S = 86_400
 HOUR_S = 3_600
 
+_COMMON_INTERVALS_S = (60, 120, 300, 600, 900, 1200, 1800, 3600, 7200, 10_800, 21_600, 43_200, DAY_S)
 _METRES = {"m": 1.0, "metre": 1.0, "meter": 1.0, "km": 1000.0}
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": HOUR_S, "hr": HOUR_S, "hour": HOUR_S, "d": DAY_S, "day": DAY_S}
@@ -42,6 +43,12 @@ def parse_interval_s(value: str, *, option: str = "--interval") -> int:
     if seconds % 1 or DAY_S % seconds:
         raise UsageError(f"{option} {value!r} does not divide a day evenly. Use one like 1min, 5min or 1h.")
     return int(seconds)
+
+
+def fitting_interval_s(step_s: float) -> int:
+    """The shortest common interval that holds a whole number of such steps, or else at least one."""
+    long_enough = [size for size in _COMMON_INTERVALS_S if size >= 0.99 * step_s] or [DAY_S]
+    return next((size for size in long_enough[:3] if size % max(round(step_s), 1) == 0), long_enough[0])
 
 
 def format_duration(seconds: float) -> str:

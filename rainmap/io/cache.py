@@ -11,6 +11,7 @@ import platformdirs
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
+from rainmap.core.provenance import FORMAT_VERSIONS
 from rainmap.core.sound import Summary
 from rainmap.io.summaries import SUFFIX, read_summary, write_summary
 
@@ -32,7 +33,9 @@ class CacheEntry:
         status = recording.stat()
         # The change time catches a file replaced by another of the same size and modification time.
         identity = [os.fspath(recording.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        key = hashlib.sha256(json.dumps([identity, front_end], sort_keys=True).encode()).hexdigest()
+        key = hashlib.sha256(
+            json.dumps([identity, front_end, FORMAT_VERSIONS["summary"]], sort_keys=True).encode()
+        ).hexdigest()
         return cls(folder / key[:2] / (key[2:32] + SUFFIX), front_end)
 
     @classmethod

@@ -92,7 +92,9 @@ def hear(slots: Slots, soundscape: Soundscape) -> Hearing:
         wet |= missed
     # Rain seldom lasts a single minute, and a sound that passes for it often does.
     alone = (_gap_s(slots.start_s, wet) > _NEAR_RAIN_S) & (_gap_s(slots.start_s, ~wet) <= 120)
-    return Hearing(wet & ~(alone & (odds < 1)), signal, ceiling, trust, above_db)
+    return Hearing(
+        wet & ~(alone & (odds < max(1, soundscape.dry_log_odds + 1.5))), signal, ceiling, trust, above_db
+    )
 
 
 def _gap_s(start_s: np.ndarray, marked: np.ndarray) -> np.ndarray:

@@ -43,8 +43,8 @@ class Slots:
         return _ratio(self.sums[:, 2], self.sums[:, 1])
 
     @property
-    def clean_s(self) -> np.ndarray:
-        return self.sums[:, 4]
+    def mean_square(self) -> np.ndarray:
+        return _ratio(self.sums[:, 4], self.heard_s)
 
     @property
     def clipped(self) -> np.ndarray:
@@ -73,6 +73,15 @@ class Slots:
     def traits(self) -> np.ndarray:
         return _ratio(self.sums[:, _SCALARS + 2 * self.n_channels :], self.sums[:, 2:3])
 
+    def without_denoising(self) -> "Slots":
+        """As if all that was heard were rain."""
+        sums, heard_s = self.sums.copy(), self.sums[:, :1]
+        rainy_s = 0.9999 * heard_s
+        sums[:, 1:3], sums[:, 5:6] = rainy_s, rainy_s * self.clipped[:, None]
+        sums[:, _SCALARS : _SCALARS + self.n_channels] = rainy_s * self.background
+        sums[:, _SCALARS + 2 * self.n_channels :] = rainy_s * self.traits
+        return Slots(self.slot_s, self.start_s, np.where(heard_s > 0, sums, 0), self.n_channels)
+
 
 def _ratio(total: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return total / np.where(weight > 0, weight, np.nan)
@@ -100,7 +109,14 @@ def pool(summary: Summary, readings: Readings, slot_s: int, *, after_s: float = 
     heard = summary["heard_s"] > 0
     wet = readings.wet.clip(1e-4, 1 - 1e-4)
     rainy, dry = wet * np.maximum(readings.trust, 1e-4), 1 - wet
-    scalars = [np.ones_like(wet), wet, rainy, dry, readings.trust, rainy * summary["clipped"][heard]]
+    scalars = [
+        np.ones_like(wet),
+        wet,
+        rainy,
+        dry,
+        summary["mean_square"][heard],
+        rainy * summary["clipped"][heard],
+    ]
     vectors = [
         rainy[:, None] * readings.signal / readings.noise,
         dry[:, None] * np.log(readings.signal),

@@ -14,7 +14,7 @@ from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, refuse_overwriting
 from rainmap.core.provenance import provenance
 from rainmap.core.time import format_instant, parse_period_s
-from rainmap.core.units import DAY_S, format_duration, parse_interval_s
+from rainmap.core.units import fitting_interval_s, format_duration, parse_interval_s
 from rainmap.io.series import check_series_path, write_series
 from rainmap.io.stations import read_stations
 from rainmap.models.store import load_model
@@ -29,7 +29,6 @@ logger = logging.getLogger(__name__)
 
 MAX_VALUES = 1_000_000_000  # Intervals times stations: 500 stations for nearly four years of minutes.
 MAX_STEPS = 11_000_000  # Twenty years of minutes.
-_COMMON_INTERVALS_S = (60, 120, 300, 600, 900, 1200, 1800, 3600, 7200, 10_800, 21_600, 43_200, DAY_S)
 
 
 def estimate(
@@ -115,18 +114,12 @@ def estimate(
     return series
 
 
-def _fitting_interval_s(step_s: float) -> int:
-    return next(
-        (size for size in _COMMON_INTERVALS_S if size >= 0.99 * step_s and size % round(step_s) == 0), None
-    ) or next((size for size in _COMMON_INTERVALS_S if size >= step_s), DAY_S)
-
-
 def _natural_interval_s(inventory: Inventory) -> int:
     """Gauges alone cannot say when within their step the rain fell."""
     if any(inventory.recordings):
         return 60
     steps_s = sorted(typical_step_s(gauge) for gauge in inventory.gauges if gauge)
-    return _fitting_interval_s(max(steps_s[len(steps_s) // 2], 1))
+    return fitting_interval_s(steps_s[len(steps_s) // 2])
 
 
 def _edges_s(
@@ -179,5 +172,5 @@ def _advise_on_interval(inventory: Inventory, interval_s: int) -> None:
             name,
             f" (like {len(sparse) - 1} more)" if len(sparse) > 1 else "",
             format_duration(round(sparse[name])),
-            format_duration(_fitting_interval_s(max(sparse[name], 1))),
+            format_duration(fitting_interval_s(sparse[name])),
         )

@@ -117,8 +117,8 @@ def gather(
     return evidence
 
 
-def report_files(inventory: Inventory, reports: Sequence[FileReport]) -> None:
-    """Log each reason with its files, then the counts."""
+def log_reports(reports: Sequence[FileReport]) -> None:
+    """Log each reason once, with its files."""
     by_reason: dict[tuple[str, str], list[Path]] = defaultdict(list)
     for report in reports:
         by_reason[report.outcome, report.reason].append(report.path)
@@ -126,6 +126,10 @@ def report_files(inventory: Inventory, reports: Sequence[FileReport]) -> None:
         more = f" and {len(paths) - _PATHS_SHOWN:,} more" if len(paths) > _PATHS_SHOWN else ""
         verb = "Skipped" if outcome == "skipped" else "Used"
         logger.warning("%s %s%s: %s", verb, ", ".join(map(str, paths[:_PATHS_SHOWN])), more, reason)
+
+
+def report_files(inventory: Inventory, reports: Sequence[FileReport]) -> None:
+    log_reports(reports)
     skipped = {report.path for report in reports if report.outcome == "skipped"}
     warned = {report.path for report in reports} - skipped
     used = sum(recording.path not in skipped for found in inventory.recordings for recording in found)

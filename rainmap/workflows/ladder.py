@@ -8,12 +8,15 @@ import numpy as np
 from rainmap.core.calibration import Calibration, StationCalibration
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
-from rainmap.core.stations import GaugeRecord
+from rainmap.core.progress import progress
+from rainmap.core.stations import GaugeRecord, Station
+from rainmap.core.units import DAY_S
 from rainmap.io.calibrations import read_calibration
 from rainmap.models.estimator import Estimator
 from rainmap.models.rates import model_alone, slot_rates
 from rainmap.models.station_fitting import fit_station
 from rainmap.series.references import SAME_SITE_M, Reference, within
+from rainmap.series.slots import Slots
 from rainmap.workflows.evidence import Evidence, distances_m
 
 logger = logging.getLogger(__name__)
@@ -40,57 +43,66 @@ def calibrate_network(
     evidence: Sequence[Evidence], model: Estimator, choice: str | Calibration = "auto"
 ) -> Calibration:
     """A calibration for every station that has sound."""
-    found: dict[str, StationCalibration] = {}
-    listening = [(index, e.station.name, e.slots) for index, e in enumerate(evidence) if e.slots]
+    heard = {found.station.name: found.slots for found in evidence if found.slots}
     if isinstance(choice, Calibration):
-        if absent := [name for _, name, _ in listening if name not in choice.stations]:
+        if absent := [name for name in heard if name not in choice.stations]:
             logger.warning("The calibration lacks %s, so the model alone serves there.", ", ".join(absent))
-        found = {name: choice.stations.get(name) or model_alone(slots, model) for _, name, slots in listening}
-    elif choice == "none":
-        found = {name: model_alone(slots, model) for _, name, slots in listening}
-    else:
-        stations, records = [e.station for e in evidence], [e.gauge for e in evidence]
+        fitted = {
+            name: choice.stations.get(name) or model_alone(slots, model) for name, slots in heard.items()
+        }
+        return choice.model_copy(update={"stations": fitted})
 
-        def references(index: int) -> list[Reference]:
-            apart_m = distances_m(stations, stations[index])
-            near = sorted(
-                np.flatnonzero(apart_m <= _REACH_M), key=lambda other: (apart_m[other], other != index)
+    stations, records = (
+        [found.station for found in evidence],
+        [None if choice == "none" else found.gauge for found in evidence],
+    )
+    until_s = max((float(record.end_s[-1]) for record in records if record), default=None)
+    gauged = [station for station, record in zip(stations, records, strict=True) if record]
+    nearest_m = [distances_m(gauged, station).min() if gauged else 0 for station in stations]
+    fitted = {}
+    with progress("Calibrating", len(heard)) as advance:
+        # Nearest to a gauge first, since a calibrated microphone stands in for its gauge when that is away.
+        for index in np.argsort(nearest_m, kind="stable").tolist():
+            found = evidence[index]
+            if not found.slots:
+                continue
+            known = [e.gauge for e in evidence] if gauged and nearest_m[index] <= SAME_SITE_M else records
+            own = fit_station(
+                found.slots, model, references_for(found, stations, known), rotation=choice == "rotation"
             )
-            near = [other for other in near if _overlaps(records[other], evidence[index])][:_MOST_REFERENCES]
-            return [
-                Reference(stations[i].name, record, float(apart_m[i])) for i in near if (record := records[i])
-            ]
-
-        for index, name, slots in listening:
-            if (near := references(index)) and near[0].distance_m <= SAME_SITE_M:
-                found[name] = fit_station(slots, model, near, rotation=choice == "rotation")
-        # A calibrated microphone stands in for its gauge at the times when that was not there.
-        for index, name, _ in listening:
-            if name in found and found[name].source == "gauge" and (gauge := records[index]):
-                records[index] = _extended(gauge, evidence[index], model, found[name])
-        for index, name, slots in listening:
-            if name not in found:
-                found[name] = fit_station(slots, model, references(index), rotation=choice == "rotation")
+            if own.source == "gauge" and found.gauge:
+                records[index] = _extended(found.gauge, found.slots, model, own)
+            fitted[found.station.name] = own
+            advance(1)
     return Calibration(
         model=model.info.method,
         model_digest=model.digest,
-        stations={name: found[name] for _, name, _ in listening},
+        gauged_until_s=until_s,
+        stations={name: fitted[name] for name in heard},
     )
 
 
-def _overlaps(record: GaugeRecord | None, evidence: Evidence) -> bool:
-    """Whether the record reaches within a day of the sound, which is as far as a clock is searched."""
-    if record is None or evidence.slots is None:
-        return False
-    span = np.array([[evidence.slots.start_s[0], evidence.slots.start_s[-1]]])
-    return bool(within(span, record.end_s, margin_s=86_400).any())
+def references_for(
+    found: Evidence, stations: Sequence[Station], records: Sequence[GaugeRecord | None]
+) -> list[Reference]:
+    """The nearest records that reach within a day of the station's sound, as far as a clock is searched."""
+    if not found.slots:
+        return []
+    first_s, last_s = found.slots.start_s[0] - DAY_S, found.slots.start_s[-1] + DAY_S
+    near = [
+        Reference(station.name, record, float(apart_m))
+        for station, record, apart_m in zip(
+            stations, records, distances_m(stations, found.station), strict=True
+        )
+        if record and apart_m <= _REACH_M and np.ptp(np.searchsorted(record.end_s, [first_s, last_s + DAY_S]))
+    ]
+    return sorted(near, key=lambda r: (r.distance_m, r.name != found.station.name))[:_MOST_REFERENCES]
 
 
 def _extended(
-    gauge: GaugeRecord, evidence: Evidence, model: Estimator, calibration: StationCalibration
+    gauge: GaugeRecord, slots: Slots, model: Estimator, calibration: StationCalibration
 ) -> GaugeRecord:
-    assert evidence.slots is not None
-    rates = slot_rates(evidence.slots, model, calibration)
+    rates = slot_rates(slots, model, calibration)
     start_s, end_s = rates.start_s, rates.start_s + rates.slot_s
     gauged = np.column_stack([gauge.start_s, gauge.end_s])
     new = np.isfinite(rates.rate_mm_h) & ~within(gauged, start_s) & ~within(gauged, end_s - 1e-3)

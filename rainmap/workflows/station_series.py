@@ -8,6 +8,7 @@ import xarray as xr
 
 from rainmap.core.calibration import Calibration
 from rainmap.core.flags import Flag
+from rainmap.core.time import format_instant
 from rainmap.io.series import build_series
 from rainmap.models.estimator import Estimator
 from rainmap.models.rates import slot_rates
@@ -91,6 +92,8 @@ def station_series(
             s.clock_shift_s + c.clock.offset_s if c else 0.0 for s, c in zip(stations, fitted, strict=True)
         ],
     }
+    until_s = calibration.gauged_until_s
+    until = {} if until_s is None else {"calibrated_until": format_instant(until_s)}
     return build_series(
         edges_s=edges_s,
         names=[station.name for station in stations],
@@ -98,7 +101,7 @@ def station_series(
         lat=[station.lat for station in stations],
         variables={name: values.T for name, values in by_station.items()}
         | {name: np.array(values) for name, values in per_station.items()},
-        attrs={**attrs, "model": model.info.method, "model_training": model.info.trained_on},
+        attrs={**attrs, "model": model.info.method, "model_training": model.info.trained_on} | until,
     )
 
 

@@ -29,7 +29,15 @@ def slots_of(start_s, span_s, signal, *, wet=1.0, trust=1.0, after_s=-np.inf):
     span_s, wet, trust = (
         np.broadcast_to(values, start_s.shape).astype(float) for values in (span_s, wet, trust)
     )
-    summary = Summary({"start_s": start_s, "span_s": span_s, "heard_s": span_s, "clipped": 0 * span_s})
+    summary = Summary(
+        {
+            "start_s": start_s,
+            "span_s": span_s,
+            "heard_s": span_s,
+            "clipped": 0 * span_s,
+            "mean_square": span_s,
+        }
+    )
     readings = Readings(
         wet=wet, trust=trust, signal=np.array(signal, float)[:, None], traits=np.empty((len(wet), 0))
     )

@@ -1,0 +1,10 @@
+"""Keeping users' text as text in files that a spreadsheet will open."""
+
+import re
+
+# A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
+RISKY = r"[=+\-@\t\r']"
+
+
+def as_text(name: str) -> str:
+    return re.sub(f"^(?={RISKY})", "'", name)

@@ -1,0 +1,36 @@
+"""Self-contained HTML pages. Everything that goes into one is escaped."""
+
+import base64
+import io
+import math
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+from matplotlib.figure import Figure
+
+
+def _embedded(figure: Figure) -> str:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=90)
+    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
+
+
+def _number(value: Any, spec: str = ".2f") -> str:
+    return format(value, spec) if isinstance(value, int | float) and math.isfinite(value) else "\N{EN DASH}"
+
+
+def _with_code(text: str) -> Markup:
+    """Set what stands between backticks as code."""
+    parts = [escape(part) for part in text.split("`")]
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if i % 2 else part for i, part in enumerate(parts)
+    )
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rainmap.reports"), autoescape=True, trim_blocks=True
+    )
+    environment.filters |= {"embedded": _embedded, "number": _number, "with_code": _with_code}
+    return environment.get_template(template).render(**values)

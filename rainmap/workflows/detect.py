@@ -1,0 +1,126 @@
+"""Rain or no rain in any audio."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike as OsPath
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.files import PathLike, refuse_overwriting, written_whole
+from rainmap.core.progress import progress
+from rainmap.core.stations import FileReport
+from rainmap.io.cache import cache_folder
+from rainmap.io.recordings import list_audio_files
+from rainmap.io.spreadsheets import as_text
+from rainmap.models.store import load_model
+from rainmap.workflows.evidence import log_reports
+from rainmap.workflows.listening import BadRecording, summary_of
+from rainmap.workflows.scheduling import run_batches, worker_count
+
+logger = logging.getLogger(__name__)
+
+_BATCH_WORK_S = 0.5
+
+
+@dataclass(frozen=True)
+class _Batch:
+    paths: Sequence[Path]
+    model: Path
+    cache: Path
+
+
+def detect(
+    paths: PathLike | Sequence[PathLike],
+    *,
+    out: PathLike | None = None,
+    model: PathLike = "default",
+    threshold: float = 0.5,
+    cache: PathLike | None = None,
+    workers: int | None = None,
+) -> pd.DataFrame:
+    """Judge every frame of the files, folders or globs. No stations or times are needed.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `file`, `start_s`, `end_s`, `rain_probability` and `rain`, which is 1 from `threshold` up.
+        The last two are missing for a frame of digital silence. `out` gets the same as CSV.
+    """
+    if not 0 < threshold < 1:
+        raise UsageError(f"--threshold {threshold} is not a probability. Give a number between 0 and 1.")
+    files: dict[Path, None] = {}
+    for path in [paths] if isinstance(paths, str | OsPath) else paths:
+        if not (found := list_audio_files(path)):
+            raise UsageError(f"There are no recordings at {path}. Give a file, a folder or a glob of audio.")
+        files |= dict.fromkeys(found)
+    if out is not None:
+        refuse_overwriting(out, files)
+
+    estimator, listed = load_model(model), list(files)
+    work_s = np.cumsum([_work_s(path) for path in listed]) * (1 + 1e4 * estimator.front_end.extra_cost)
+    cuts = [0, *np.flatnonzero(np.diff(work_s // _BATCH_WORK_S)) + 1, len(listed)]
+    batches = [
+        _Batch(listed[a:b], estimator.folder, cache_folder(cache))
+        for a, b in zip(cuts, cuts[1:], strict=False)
+    ]
+    with progress("Listening", len(listed)) as advance:
+        count = worker_count(workers, work_s=work_s[-1])
+        results = list(
+            run_batches(_judge, batches, workers=count, done=lambda batch: advance(len(batch.paths)))
+        )
+    reports = [report for _, found in results for report in found]
+    log_reports(reports)
+    if not (tables := [table for found, _ in results for table in found]):
+        raise RainmapError("None of the recordings could be used, for the reasons above.")
+
+    table = pd.DataFrame({name: np.concatenate([part[name] for part in tables]) for name in tables[0]})
+    table["rain"] = (
+        (table["rain_probability"] >= threshold).astype("Int8").where(table["rain_probability"].notna())
+    )
+    skipped = len(listed) - len(tables)
+    logger.info(
+        "Files: %s used, %s warned, %s skipped.",
+        *(f"{n:,}" for n in (len(tables), len(reports) - skipped, skipped)),
+    )
+    if out is not None:
+        with written_whole(out) as draft:
+            draft.write_text(as_csv(table), encoding="utf-8", errors="replace")
+    return table
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    shown = {name: as_text(name) for name in table["file"].unique()}
+    return table.assign(file=table["file"].map(shown)).to_csv(index=False, lineterminator="\n")
+
+
+def _work_s(path: Path) -> float:
+    size = path.stat().st_size if path.exists() else 0
+    return 1e-3 + size * (1.5e-9 if path.suffix.lower() == ".wav" else 3e-8)
+
+
+def _judge(batch: _Batch) -> tuple[list[dict[str, np.ndarray]], list[FileReport]]:
+    model, tables, reports = load_model(batch.model), [], []
+    for path in batch.paths:
+        try:
+            summary = summary_of(path, model.front_end_at(0.0), batch.cache)
+        except BadRecording as error:
+            reports.append(FileReport(path, "skipped", str(error)))
+            continue
+        if summary.notes:
+            reports.append(FileReport(path, "warned", " ".join(summary.notes)))
+        heard, probability = summary["heard_s"] > 0, np.full(len(summary), np.nan)
+        if heard.any():
+            probability[heard] = model.read(summary.rows(heard), 0.0).wet
+        tables.append(
+            {
+                "file": np.full(len(summary), str(path), object),
+                "start_s": summary["start_s"].round(3),
+                "end_s": (summary["start_s"] + summary["span_s"]).round(3),
+                "rain_probability": probability.round(4),
+            }
+        )
+    return tables, reports

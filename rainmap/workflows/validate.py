@@ -1,0 +1,304 @@
+"""Out-of-sample scores against gauges."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from os import PathLike as OsPath
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.files import PathLike, written_whole
+from rainmap.core.flags import Flag
+from rainmap.core.progress import progress
+from rainmap.core.provenance import provenance
+from rainmap.core.stations import GaugeRecord, Station
+from rainmap.core.time import parse_period_s
+from rainmap.core.units import fitting_interval_s
+from rainmap.io.cache import cache_folder
+from rainmap.io.netcdf import edges_of
+from rainmap.io.series import read_series
+from rainmap.io.stations import read_stations
+from rainmap.models.estimator import Estimator
+from rainmap.models.rates import on_time
+from rainmap.models.station_fitting import fit_station
+from rainmap.models.store import load_model
+from rainmap.reports.calibration import station_findings
+from rainmap.reports.checks import BASELINE, Check, verdict
+from rainmap.reports.validation import all_scores, validation_page
+from rainmap.series.aggregation import SlotRates, aggregate
+from rainmap.series.gauges import typical_step_s
+from rainmap.series.references import SAME_SITE_M, Reference
+from rainmap.series.scoring import Paired
+from rainmap.workflows.evidence import Inventory, distances_m, gather, take_inventory
+from rainmap.workflows.illustrations import add_denoising, add_sound
+from rainmap.workflows.ladder import METHODS, references_for
+from rainmap.workflows.out_of_sample import Folds, baseline_rates, calibrated_rates, unseen
+
+logger = logging.getLogger(__name__)
+
+INTERVALS_S = (60, 300, 600, 3600)
+
+
+def validate(
+    stations: PathLike | pd.DataFrame,
+    *,
+    model: PathLike | Sequence[PathLike] | None = None,
+    series: PathLike | xr.Dataset | None = None,
+    out: PathLike | None = None,
+    calibration: str = "auto",
+    timezone: str | None = None,
+    start: str | datetime | None = None,
+    end: str | datetime | None = None,
+    cache: PathLike | None = None,
+    workers: int | None = None,
+) -> pd.DataFrame:
+    """Score each recorder against the gauge on its site, on rain that neither model nor calibration saw.
+
+    Parameters
+    ----------
+    model
+        One model or several, side by side; the first gives the verdicts. By default ``"default"``, or none
+        if there is a `series`.
+    series
+        A finished station series to score as it is.
+    out
+        A folder for ``metrics.json`` and ``index.html``.
+    calibration
+        ``"auto"``, ``"none"`` or ``"rotation"``, as for `estimate`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row per `station`, `model`, `protocol`, `interval_min` and `subset`, with errors in mm/h. Its `attrs`
+        hold the `verdicts` and the scores by event (`events`), as lists of rows.
+    """
+    if (choice := calibration.lower()) not in METHODS:
+        raise UsageError(
+            f"--calibration {calibration!r} is not one of {', '.join(METHODS)}. A saved calibration may have seen the "
+            "rain that would score it; to check one on later rain, `estimate` with it and give that --series."
+        )
+    if out is not None and Path(out).is_file():
+        raise UsageError(f"--out {out} is a file. Name a folder for the report.")
+    names = (
+        [model]
+        if isinstance(model, str | OsPath)
+        else list(model or ([] if series is not None else ["default"]))
+    )
+    models = {str(name): load_model(name) for name in names}
+    rows, period_s = read_stations(stations, timezone=timezone), parse_period_s(start, end)
+    if not any(row.gauge for row in rows):
+        raise RainmapError(
+            "No row of the station table has a `gauge`, so there is nothing to validate against."
+        )
+    gauged = [row for row in rows if row.gauge]
+    beside = [row.audio is not None and distances_m(gauged, row).min() <= SAME_SITE_M for row in rows]
+    inventory = take_inventory(
+        [
+            row if near and models else replace(row, audio=None)
+            for row, near in zip(rows, beside, strict=True)
+        ],
+        period_s,
+    )
+
+    checks: dict[str, Check] = {}
+    for label, estimator in models.items():
+        _check_model(
+            checks, label, models, inventory, choice, cache=cache, workers=workers, illustrate=out is not None
+        )
+    about = provenance(
+        "report", "validate", stations=stations, model=tuple(models), series=series, calibration=calibration
+    )
+    training = {label: estimator.info.trained_on for label, estimator in models.items()}
+    if series is not None:
+        with read_series(series) as given:
+            _check_series(checks, given, inventory, period_s, list(models.values()))
+            training["series"] = given.attrs.get("model_training", "its training is not stated")
+    if not checks:
+        raise RainmapError(
+            f"No recorder has a gauge within {SAME_SITE_M:.0f} m that ran at the same time, other than in the rain that "
+            "the model learnt from. `rainmap inspect` shows each station's periods."
+        )
+
+    found = [checks[row.name] for row in rows if row.name in checks]
+    scores, events = all_scores(found)
+    verdicts = [verdict(check) for check in found] + [
+        _unchecked(row, gauged) for row in rows if row.audio and row.name not in checks
+    ]
+    if out is not None:
+        simulated = (
+            not isinstance(stations, pd.DataFrame) and Path(stations).with_name("truth_grid.nc").exists()
+        )
+        results = {
+            **about,
+            "simulated": simulated,
+            "models": training,
+            "verdicts": verdicts,
+            "scores": scores,
+            "events": events,
+        }
+        _write(results, validation_page(found, results, simulated=simulated), Path(out))
+    table = pd.DataFrame(scores)
+    table.attrs = {"verdicts": verdicts, "events": events}
+    return table
+
+
+def _intervals_s(gauge: GaugeRecord, finest_s: float = 60) -> list[int]:
+    """Those that hold whole steps of the gauge and of the estimate."""
+    step_s = max(fitting_interval_s(typical_step_s(gauge)), int(finest_s))
+    return [size for size in INTERVALS_S if size % step_s == 0] or [step_s]
+
+
+def _pair(rates: SlotRates, gauge: GaugeRecord, span_s: np.ndarray) -> dict[int, Paired]:
+    paired = {}
+    for size in _intervals_s(gauge):
+        edges_s = np.arange(span_s[0] // size, span_s[-1] // size + 2) * size
+        depths = aggregate(rates, edges_s)
+        # An hour of which ten minutes were recorded is no test of the hour.
+        depth = np.where(
+            depths.coverage
+            >= 0.5 * np.median(depths.coverage[depths.coverage > 0] if depths.coverage.any() else 0),
+            depths.depth,
+            np.nan,
+        )
+        paired[size] = Paired.of(gauge, edges_s, depth, depths.p05, depths.p95)
+    return {size: found for size, found in paired.items() if found.end_s.size}
+
+
+def _check_model(
+    checks: dict[str, Check],
+    label: str,
+    models: dict[str, Estimator],
+    inventory: Inventory,
+    choice: str,
+    *,
+    cache: PathLike | None,
+    workers: int | None,
+    illustrate: bool,
+) -> None:
+    model, evidence = models[label], gather(inventory, models[label], cache=cache, workers=workers)
+    with progress(f"Scoring {Path(label).name}", len(evidence)) as advance:
+        for index, found in enumerate(evidence):
+            advance(1)
+            references = references_for(found, inventory.stations, inventory.gauges)
+            if not (found.slots and found.slots.heard_s.any() and references and references[0].on_site):
+                continue
+            gauge = unseen(references[0].record, list(models.values()))
+            whole = fit_station(found.slots, model, references)
+            heard_s = on_time(found.slots, whole).start_s
+            folds, name = Folds.of(references[0].record, heard_s), found.station.name
+            rates = dict(calibrated_rates(found.slots, model, references, folds, choice))
+            paired = (
+                {(label, protocol): _pair(own, gauge, heard_s) for protocol, own in rates.items()}
+                if gauge.end_s.size
+                else {}
+            )
+            if not all(paired.values()) or not paired:
+                continue
+            is_first = name not in checks
+            check = checks.setdefault(name, _new_check(found.station, references[0]))
+            check.paired |= paired
+            if not is_first:
+                continue
+            if len(folds) > 1:
+                check.paired[BASELINE, "events left out"] = _pair(
+                    baseline_rates(found.slots, whole, references[0].record, folds), gauge, heard_s
+                )
+            check.findings = list(station_findings(whole))
+            lead = next(iter(rates.values()))
+            check.clipped_share = np.nansum(lead.rate_mm_h[lead.flag == Flag.CLIPPED]) / max(
+                np.nansum(lead.rate_mm_h), 1e-9
+            )
+            if illustrate:
+                add_sound(check, inventory.recordings[index], models, whole, cache_folder(cache))
+                add_denoising(check, found.slots, model, whole, next(iter(check.headline.values())))
+
+
+def _new_check(station: Station, reference: Reference) -> Check:
+    return Check(station.name, reference.name, reference.record.resolution_mm)
+
+
+def _check_series(
+    checks: dict[str, Check],
+    series: xr.Dataset,
+    inventory: Inventory,
+    period_s: tuple[float, float],
+    models: list[Estimator],
+) -> None:
+    edges_s = edges_of(series)
+    step_s = edges_s[1] - edges_s[0]
+    gauges = [
+        (row, record) for row, record in zip(inventory.stations, inventory.gauges, strict=True) if record
+    ]
+    for row in inventory.stations:
+        if row.name not in series["station"] or not gauges:
+            continue
+        one, apart_m = series.sel(station=row.name), distances_m([place for place, _ in gauges], row)
+        place, record = gauges[int(apart_m.argmin())]
+        gauge = unseen(record, models)
+        if apart_m.min() > SAME_SITE_M or not gauge.end_s.size or one.get("instrument") == "gauge":
+            continue
+        # Rain that a calibration was fitted on proves nothing, so only what fell after it is scored, if any did.
+        fitted_until_s = (
+            parse_period_s(None, series.attrs.get("calibrated_until"))[1]
+            if one.get("calibration") == "gauge"
+            else -np.inf
+        )
+        in_sample = (
+            not gauge.depth_mm[(gauge.start_s >= fitted_until_s) & (gauge.end_s <= edges_s[-1])].any()
+            and fitted_until_s > 0
+        )
+        scored = (edges_s[:-1] >= max(period_s[0], -np.inf if in_sample else fitted_until_s)) & (
+            edges_s[1:] <= period_s[1]
+        )
+        columns = [
+            np.where(scored, one[name].values, np.nan) if name in one else np.full(len(scored), np.nan)
+            for name in ("rainfall", "rainfall_p05", "rainfall_p95")
+        ]
+        paired = {}
+        for size in _intervals_s(gauge, step_s):
+            coarse_s = np.arange(edges_s[0] // size, (edges_s[-1] - 1) // size + 2) * size
+            group = np.searchsorted(coarse_s, edges_s[:-1], side="right") - 1
+            count = np.bincount(group, np.isfinite(columns[0]), len(coarse_s) - 1)
+            whole = np.where(count >= 0.5 * size / step_s, size / step_s / np.maximum(count, 1), np.nan)
+            depth, low, high = (
+                np.bincount(group, np.nan_to_num(column), len(count)) * whole for column in columns
+            )
+            # Ranges do not add up, so they are scored at the series' own step alone.
+            high = high if size == step_s and "rainfall_p95" in one else np.full(len(count), np.nan)
+            if (found := Paired.of(gauge, coarse_s, depth, low, high)).end_s.size:
+                paired[size] = found
+        if paired:
+            check = checks.setdefault(row.name, _new_check(row, Reference(place.name, gauge, 0.0)))
+            check.paired["series", "in sample" if in_sample else "as given"] = paired
+
+
+def _unchecked(station: Station, gauged: Sequence[Station]) -> dict[str, Any]:
+    nearest_m = distances_m(gauged, station).min()
+    if nearest_m <= SAME_SITE_M:
+        reason, advice = (
+            "It and its gauge have no time in common that could be scored.",
+            "Compare their periods with `rainmap inspect`.",
+        )
+    else:
+        reason = f"It has no gauge on its site; the nearest is {nearest_m / 1000:.1f} km away."
+        advice = "Expect about the skill of 'station left out'. To check it, lend it a gauge."
+    return {"station": station.name, "verdict": "unchecked", "reason": reason, "advice": [advice]}
+
+
+def _write(results: dict[str, Any], page: str, folder: Path) -> None:
+    # JSON has no NaN, and six digits are more than any score has.
+    plain = json.loads(
+        json.dumps(results, default=float),
+        parse_constant=lambda _: None,
+        parse_float=lambda text: float(f"{float(text):.6g}"),
+    )
+    with written_whole(folder / "metrics.json") as metrics, written_whole(folder / "index.html") as index:
+        metrics.write_text(json.dumps(plain, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        index.write_text(page, encoding="utf-8")

@@ -1,0 +1,51 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.signal
+import soundfile
+
+import rainmap
+
+
+def test_frames_are_rain_dry_or_unknown(field, cli):
+    soundfile.write(
+        "=walk.wav", np.concatenate([field.sound(10, 5), field.sound(0, 5), np.zeros(48_000)]), 16_000
+    )
+    table = pd.read_csv(io.StringIO(cli("detect", "=walk.wav").stdout))
+    assert table.columns.tolist() == ["file", "start_s", "end_s", "rain_probability", "rain"]
+    assert table["file"].unique().tolist() == ["'=walk.wav"]
+    np.testing.assert_array_equal(
+        table[["start_s", "end_s", "rain"]], [[0, 5, 1], [5, 10, 0], [10, 13, np.nan]]
+    )
+
+
+def test_a_bad_file_is_named_and_the_rest_is_written(field, cli):
+    field.minutes([10])
+    (field.folder / "A" / "broken.wav").write_bytes(b"RIFF")
+    assert "broken.wav" in cli("detect", "A", "--out", "rain.csv").stderr
+    assert pd.read_csv("rain.csv")["rain"].tolist() == [1, 1]
+
+
+def test_a_path_without_audio_is_a_wrong_call(cli):
+    assert "nowhere" in cli("detect", "nowhere", status=2).stderr
+
+
+@pytest.mark.parametrize("sample_rate", [8000, 16_000, 48_000])
+def test_a_hissing_microphone_is_not_rain(tmp_path, sample_rate):
+    white = np.random.default_rng(0).standard_normal(5 * sample_rate)
+    for name, noise in {"white": white, "dull": scipy.signal.lfilter([1], [1, -0.95], white)}.items():
+        for level_db in (-70, -45, -20):
+            soundfile.write(
+                tmp_path / f"{name}{level_db}.wav", noise / noise.std() * 10 ** (level_db / 20), sample_rate
+            )
+    assert rainmap.detect(tmp_path)["rain"].tolist() == [0] * 6
+
+
+@pytest.mark.parametrize("suffix", [".wav", ".ogg", ".mp3"])
+def test_the_codec_decides_nothing(field, suffix):
+    paths = [
+        field.write(f"12000{rate}", field.sound(rate, 5, 44_100), 44_100, suffix=suffix) for rate in (0, 8)
+    ]
+    assert rainmap.detect(paths)["rain"].tolist() == [0, 1]
