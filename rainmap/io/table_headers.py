@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 SPACES = " "
@@ -32,6 +33,7 @@ class Layout:
     known: int  # How many of the expected names the header holds.
 
 
+@lru_cache(maxsize=4096, typed=True)
 def name_key(name: object) -> str:
     """A column's name without case, spaces and punctuation: ``Rainfall (mm)`` matches ``rainfall_mm``."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
@@ -60,7 +62,8 @@ def find_layout(
     columns are then numbered. Such a table may also be aligned by spaces.
     """
     expected = {name_key(name) for name in expect}
-    separators = separator or _SEPARATORS + SPACES * timed
+    text = "".join(lines)
+    separators = separator or [mark for mark in _SEPARATORS + SPACES * timed if mark == "," or mark in text]
     candidates = [_candidate(lines, mark, expected, timed) for mark in separators]
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
