@@ -39,6 +39,7 @@ N_STEPS = 12
 def faults(by_step_m3, by_place_mm, *, marked=(MARK_ROW, MARK_COLUMN), lead=0, blend=0.0):
     """Which of volume, time and place are wrong. `blend` is the share of the storm that may change step."""
     expected = np.pad(depths().sum(axis=(1, 2)), (lead, N_STEPS - 6 - lead))
+    print(f"Delivered {by_step_m3.sum() / VOLUME_M3:.3%} of the volume.")
     is_right = {
         "volume": abs(by_step_m3.sum() / VOLUME_M3 - 1) < 0.005,
         "time": np.abs(by_step_m3 / by_step_m3.sum() - expected / expected.sum()).max() < 0.005 + blend,
