@@ -4,12 +4,13 @@ The stations set its scale, so depths and rates serve alike. Reflectivity is tur
 """
 
 import glob
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ from rainmap.core.files import PathLike
 from rainmap.core.time import format_instant
 from rainmap.io.netcdf import open_netcdf, to_seconds
 from rainmap.io.series_input import DEPTH_NAMES, LAT_NAMES, LON_NAMES, RATE_NAMES
+
+logger = logging.getLogger(__name__)
 
 _TIFF = (".tif", ".tiff")
 _STAMP = re.compile(
@@ -242,42 +245,57 @@ def _on_mesh(mesh_lon: np.ndarray, mesh_lat: np.ndarray) -> Callable[[np.ndarray
 def _from_tiffs(source: Path, step_s: float) -> Radar:
     import rasterio
 
-    found = source.iterdir() if source.is_dir() else [source] if source.exists() else glob.glob(str(source))  # noqa: PTH207
-    stamped = sorted(
-        (_stamp_s(path), path)
-        for path in map(Path, found)
-        if path.suffix.lower() in _TIFF and path.name[0] != "."
-    )
-    if not stamped:
+    names = source.iterdir() if source.is_dir() else [source] if source.exists() else glob.glob(str(source))  # noqa: PTH207
+    paths = [path for path in map(Path, names) if path.suffix.lower() in _TIFF and path.name[0] != "."]
+    if not paths:
         raise UsageError(
             f"There is no radar at {source}. Name a NetCDF file, or a folder or glob of GeoTIFFs."
         )
+    stamped = sorted((stamp, path) for path in paths if (stamp := _stamp_s(path)) is not None)
+    naming = "Name each for its interval's end in UTC, like radar_20240601_1205.tif."
+    if not stamped:
+        raise RainmapError(f"No GeoTIFF at {source} has a time in its name. {naming}")
+    if len(stamped) < len(paths):
+        logger.warning(
+            "%d GeoTIFFs at %s have no time, and are left out. %s", len(paths) - len(stamped), source, naming
+        )
 
-    def opened(path: Path) -> rasterio.DatasetReader:
+    @cache
+    def leave_out(path: Path, why: str) -> None:
+        logger.warning("%s is left out, and the stations alone serve for its time: %s", path, why)
+
+    for _, path in stamped:
         try:
-            return rasterio.open(path)
+            with rasterio.open(path) as first:
+                if first.crs is None:
+                    raise RainmapError(f"{path} states no CRS. Save the radar as georeferenced GeoTIFFs.")
+                crs, place, shape, units = (
+                    CRS(first.crs.to_wkt()),
+                    first.transform,
+                    first.shape,
+                    first.units[0],
+                )
+            break
         except rasterio.RasterioIOError as error:
-            raise RainmapError(f"Cannot read {path} as a GeoTIFF: {error} Replace or remove it.") from error
-
-    with opened(stamped[0][1]) as first:
-        if first.crs is None:
-            raise RainmapError(f"{first.name} states no CRS. Save the radar as georeferenced GeoTIFFs.")
-        crs, place, shape, units = CRS(first.crs.to_wkt()), first.transform, first.shape, first.units[0]
+            leave_out(path, str(error))
+    else:
+        raise RainmapError(f"No GeoTIFF at {source} can be read. Check that the files are whole.")
 
     def locate(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         x, y = Transformer.from_crs(4326, crs, always_xy=True).transform(lon, lat)
         return (np.reshape(~place, (3, 3)) @ [x, y, np.ones_like(x)])[1::-1] - 0.5
 
     def read(index: int, rows: slice, columns: slice) -> np.ndarray:
-        with opened(stamped[index][1]) as raster:
-            if raster.transform != place or raster.shape != shape:
-                raise RainmapError(
-                    f"{raster.name} has other cells than {first.name}. Give radar on one grid."
-                )
-            values = raster.read(
-                1, window=((rows.start, rows.stop), (columns.start, columns.stop)), masked=True
-            )
-            return values.astype(float).filled(np.nan) * raster.scales[0] + raster.offsets[0]
+        path, window = stamped[index][1], ((rows.start, rows.stop), (columns.start, columns.stop))
+        try:
+            with rasterio.open(path) as raster:
+                if raster.transform == place and raster.shape == shape:
+                    values = raster.read(1, window=window, masked=True).astype(float).filled(np.nan)
+                    return values * raster.scales[0] + raster.offsets[0]
+            leave_out(path, f"its cells are not those of {first.name}.")
+        except rasterio.RasterioIOError as error:
+            leave_out(path, str(error))
+        return np.full((rows.stop - rows.start, columns.stop - columns.start), np.nan)
 
     ends_s = np.array([stamp for stamp, _ in stamped])
     return Radar(
@@ -291,13 +309,11 @@ def _from_tiffs(source: Path, step_s: float) -> Radar:
     )
 
 
-def _stamp_s(path: Path) -> float:
+def _stamp_s(path: Path) -> float | None:
     for match in _STAMP.finditer(path.stem):
         year, month, day, hour, minute, second = (int(part or 0) for part in match.groups())
         try:
             return datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()
         except ValueError:
             continue
-    raise RainmapError(
-        f"{path} has no time in its name. Name it for its interval's end in UTC: radar_20240601_1205.tif"
-    )
+    return None

@@ -29,6 +29,7 @@ class MapFit:
     motion: bool = False
     far_lags: bool = True
     relative_errors: dict[str, float] = field(default_factory=dict)
+    uncalibrated_factor: float = 1.0  # Takes out the bias that uncalibrated microphones share.
     radar_slope: float | None = None  # Rain for each unit of radar, and the evidence that moves it.
     radar_inertia: float = 0.0
     spread: Spread = field(default_factory=Spread)
@@ -67,7 +68,8 @@ class MapFit:
             check_format("grid", parts.pop("format_version"), place)
             spread = {name: tuple(values) for name, values in parts["spread"].items()}
             spread["quantiles"] = tuple(map(tuple, spread["quantiles"]))
-            return cls(**parts | {"variogram": Variogram(**parts["variogram"]), "spread": Spread(**spread)})
+            parts["variogram"], parts["spread"] = Variogram(**parts["variogram"]), Spread(**spread)
+            return cls(**parts)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise RainmapError(
                 f"{place} is not a map's fit ({error!r}). Give a grid that rainmap made."

@@ -8,7 +8,7 @@ from rainmap.core.units import HOUR_S, format_duration
 from rainmap.spatial import drift
 from rainmap.spatial.fit import MapFit
 from rainmap.spatial.instruments import Instruments
-from rainmap.spatial.methods import ByDistance, correlation_of
+from rainmap.spatial.methods import ByDistance, clipping_allowance, correlation_of
 from rainmap.spatial.motion import Tracker
 from rainmap.spatial.readings import Readings
 from rainmap.spatial.scores import scores
@@ -38,8 +38,7 @@ class LeftOut:
 
     @property
     def rmse(self) -> float:
-        """Unweighted, since the sample already leans towards the rain that matters."""
-        return float(np.sqrt(np.mean((self.observed - self.estimated) ** 2)))
+        return float(np.sqrt(np.average((self.observed - self.estimated) ** 2, weights=self.weight)))
 
 
 class Trials:
@@ -99,6 +98,8 @@ class Trials:
             velocity = self._velocity(readings, fold, folds) if fit.motion else None
             estimate, variance = System(self._instruments, correlation_of(fit, velocity), means).left_out()
             estimates[:, :, inside], variances[:, inside] = estimate[:, :, inside], variance[:, inside]
+        if fit.method == "spacetime":
+            estimates[0] -= clipping_allowance(estimates[0])
         return estimates, variances
 
     def _velocity(self, readings: Readings, fold: int, folds: int) -> np.ndarray:
@@ -184,7 +185,7 @@ def _best_in_time(fit: MapFit, trials: Trials) -> MapFit:
     start = replace(
         fit.variogram, range_m=float(np.sqrt(fit.variogram.range_m * _USUAL_RANGE_M)), origin="tuned"
     )
-    best = replace(fit, variogram=start, motion=True, far_lags=trials.n_sites <= _MAX_FAR_LAG_STATIONS)
+    best = replace(fit, variogram=start, motion=True, far_lags=False)
     sample = trials.sample(best, _TRIAL_WORK)
     if (
         trials.n_sites < _MIN_STATIONS
@@ -204,8 +205,9 @@ def _best_in_time(fit: MapFit, trials: Trials) -> MapFit:
             if least < before:
                 break
 
-    if trials.folds > 1:
-        least = trials.left_out(best, sample, trials.folds).rmse
+    # Tuning went without the far lags, to afford more of the rain.
+    best = replace(best, far_lags=trials.n_sites <= _MAX_FAR_LAG_STATIONS)
+    least = trials.left_out(best, sample, trials.folds).rmse
     for simpler in (replace(best, motion=False), ordinary("neighbouring steps did not improve the map")):
         if not least < (rmse := trials.left_out(simpler, sample).rmse) * (1 - _MIN_GAIN):
             best, least = simpler, min(least, rmse)

@@ -67,7 +67,7 @@ class Cells:
 
     @classmethod
     def from_dict(cls, parts: dict[str, Any]) -> "Cells":
-        return cls(**parts | {"crs": CRS(parts["crs"])})
+        return cls(crs=CRS(parts["crs"]), **{name: value for name, value in parts.items() if name != "crs"})
 
     @property
     def size(self) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 
 from rainmap.spatial.variogram import Variogram, distances_m
 
-_TILE_VALUES = 2**19
+_TILE_VALUES = 2**20
 _KEPT_BYTES = 2**29  # Weights beyond this wait in a temporary file.
 
 
@@ -31,7 +31,8 @@ def patterns(known: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 class OrdinaryKriging:
     """Maps readings at `stations_m` to `targets_m`, both (n, 2) arrays of projected metres.
 
-    `noise` is the covariance of the readings' errors beyond the nugget.
+    `noise` is the covariance of the readings' errors beyond the nugget. The system is always solved in double
+    precision; `dtype` is that of the weights and the results.
     """
 
     def __init__(
@@ -40,9 +41,10 @@ class OrdinaryKriging:
         targets_m: np.ndarray,
         variogram: Variogram,
         noise: np.ndarray | float = 0.0,
+        dtype: type = np.float64,
     ) -> None:
         self._stations, self._targets, self._variogram = stations_m, targets_m, variogram
-        n = len(stations_m)
+        self._dtype, n = dtype, len(stations_m)
         system = np.ones((n + 1, n + 1))
         system[:n, :n] = variogram.covariance(distances_m(stations_m, stations_m))
         np.fill_diagonal(system, np.append(np.full(n, variogram.sill), 0))
@@ -50,7 +52,7 @@ class OrdinaryKriging:
         self._inverse = np.linalg.inv(system)
         width = max(1, _TILE_VALUES // n)
         self._tiles = [slice(first, first + width) for first in range(0, len(targets_m), width)]
-        n_kept = _KEPT_BYTES // (8 * width * (n + 1))
+        n_kept = _KEPT_BYTES // (np.dtype(dtype).itemsize * width * (n + 1))
         self._kept = [self._solve(tile) for tile in self._tiles[:n_kept]]
         if self._tiles[n_kept:]:
             self._spilled = tempfile.TemporaryFile()  # noqa: SIM115
@@ -77,8 +79,9 @@ class OrdinaryKriging:
             pattern[steps] = row
             losses.append(self._fill_silent(readings, known, steps))
 
-        estimates = np.empty((*readings.shape[:2], len(self._targets)))
-        variances = np.empty((len(losses), len(self._targets)))
+        readings = readings.astype(self._dtype)
+        estimates: np.ndarray = np.empty((*readings.shape[:2], len(self._targets)), self._dtype)
+        variances: np.ndarray = np.empty((len(losses), len(self._targets)), self._dtype)
         for tile, solution in zip(self._tiles, self._solutions(), strict=True):
             weights, variance = solution[:-1], solution[-1]
             np.matmul(readings, weights, out=estimates[:, :, tile])
@@ -104,7 +107,7 @@ class OrdinaryKriging:
         root = np.linalg.inv(np.linalg.cholesky(self._inverse[np.ix_(silent, silent)]))
         weights = -self._inverse[np.ix_(heard, silent)] @ root.T @ root
         readings[:, steps[:, None], silent] = readings[:, steps[:, None], heard] @ weights
-        return silent, root
+        return silent, root.astype(self._dtype)
 
     def _solve(self, tile: slice) -> np.ndarray:
         """For a run of targets: a row of weights for each station of the whole network, then the variance."""
@@ -115,4 +118,4 @@ class OrdinaryKriging:
             covariance[:-1] += self._variogram.nugget * on_station / np.maximum(on_station.sum(axis=0), 1)
         solution = self._inverse @ covariance
         solution[-1] = np.maximum(self._variogram.sill - np.einsum("ij,ij->j", solution, covariance), 0)
-        return solution
+        return solution.astype(self._dtype, copy=False)

@@ -16,9 +16,10 @@ from rainmap.spatial.system import Correlation, System, tap_means
 from rainmap.spatial.targets import Lattice, Targets
 from rainmap.spatial.variogram import distances_m, spacing_m
 
-_BATCH_VALUES, _MIN_BATCH_STEPS = 2**22, 4
+_BATCH_VALUES, _MIN_BATCH_STEPS = 2**21, 8
 _TILE_VALUES = 2**19
 _KEPT_VALUES = 2**25
+_PROBES = 400
 
 # For each step in turn: estimates by (layer, target), not clipped, and the variance in units of the sill's.
 Predictions = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -31,8 +32,13 @@ class Method(Protocol):
 
 
 def method_for(fit: MapFit, instruments: Instruments, targets: Targets) -> Method:
-    kind = {"spacetime": SpaceTime, "ordinary": Ordinary}.get(fit.method, ByDistance)
-    return kind(fit, instruments, targets)
+    if fit.method == "spacetime":
+        return SpaceTime(fit, instruments, targets)
+    return (
+        Ordinary(fit, instruments, targets)
+        if fit.method == "ordinary"
+        else ByDistance(fit, instruments, targets)
+    )
 
 
 def correlation_of(fit: MapFit, velocity_m_s: np.ndarray | None = None) -> Correlation:
@@ -50,16 +56,43 @@ def _tiles(n_targets: int, n_readings: int) -> Iterator[slice]:
     return (slice(first, first + width) for first in range(0, n_targets, width))
 
 
+def clipping_allowance(estimates: np.ndarray) -> np.ndarray:
+    """For (step, place), what to take off each step so that raising negative estimates to 0 adds no water."""
+    falling = -np.sort(-estimates, axis=1)  # NaN goes last.
+    total = np.maximum(
+        np.nansum(estimates, axis=1, keepdims=True), np.nansum(falling.clip(0), axis=1, keepdims=True) / 2
+    )
+    levels = (np.nancumsum(falling.clip(0), axis=1) - total) / np.arange(1, falling.shape[1] + 1)
+    return np.maximum(levels.max(axis=1, keepdims=True), 0)
+
+
+def _probes(stations_m: np.ndarray) -> np.ndarray:
+    """Places spread through the network, on which the water is counted whatever the targets are."""
+    turn = np.arange(_PROBES)
+    radius_m = 2 * spacing_m(stations_m) * np.sqrt((turn * 0.7548776662 + 0.5) % 1)
+    around = stations_m[turn * len(stations_m) // _PROBES]
+    return around + radius_m[:, None] * np.column_stack([np.cos(2.399963 * turn), np.sin(2.399963 * turn)])
+
+
 class Ordinary:
     def __init__(self, fit: MapFit, instruments: Instruments, targets: Targets) -> None:
-        stations_m, self._n_targets = instruments.positions_m, len(targets)
-        alike = np.exp(distances_m(stations_m, stations_m) / -fit.variogram.range_m)
-        noise = fit.variogram.sill * instruments.noise(np.arange(len(instruments)), alike)
-        self._kriging = OrdinaryKriging(stations_m, targets.positions_m, fit.variogram, noise)
+        self._variogram, self._instruments, self._targets = fit.variogram, instruments, targets
+        self._used = np.zeros(len(instruments), bool)
+
+    def _prepare(self, reporting: np.ndarray) -> None:
+        """A few silent stations cost little. For many, or a newcomer, the weights are solved again."""
+        if (reporting & ~self._used).any() or (self._used & ~reporting).sum() > 3 + 0.1 * reporting.sum():
+            self._used, stations_m = reporting, self._instruments.positions_m[reporting]
+            alike = np.exp(distances_m(stations_m, stations_m) / -self._variogram.range_m)
+            noise = self._variogram.sill * self._instruments.noise(np.flatnonzero(reporting), alike)
+            self._kriging = OrdinaryKriging(
+                stations_m, self._targets.positions_m, self._variogram, noise, np.float32
+            )
 
     def predict(self, readings: Readings, layers: np.ndarray, rows: np.ndarray) -> Predictions:
-        for batch in _batches(rows.size, len(layers) * self._n_targets):
-            estimates, variances, pattern = self._kriging.predict(*layers[:, rows[batch]])
+        self._prepare(np.isfinite(layers[0]).any(axis=0))
+        for batch in _batches(rows.size, len(layers) * len(self._targets)):
+            estimates, variances, pattern = self._kriging.predict(*layers[:, rows[batch]][:, :, self._used])
             for step, row in enumerate(pattern):
                 yield estimates[:, step], variances[row]
 
@@ -75,6 +108,7 @@ class SpaceTime:
         self._tracker = (
             Tracker(instruments.positions_m, fit.step_s, past_only=fit.past_only) if fit.motion else None
         )
+        self._probes_m = _probes(instruments.positions_m)
         self._kept: tuple[bytes, list[np.ndarray]] = b"", []
 
     def predict(self, readings: Readings, layers: np.ndarray, rows: np.ndarray) -> Predictions:
@@ -90,7 +124,7 @@ class SpaceTime:
         coefficients = system.coefficients.transpose(1, 0, 2).astype(np.float32, order="C")
         n_steps, n_layers, n_readings = coefficients.shape
         flat = coefficients.reshape(-1, n_readings)
-        smooth = np.empty((len(flat), len(nodes_m)), np.float32)
+        smooth: np.ndarray = np.empty((len(flat), len(nodes_m)), np.float32)
         variances = np.empty((n_steps, len(nodes_m)), np.float32)
         for tile in _tiles(len(nodes_m), n_readings):
             covariance = system.covariance_to(nodes_m[tile])
@@ -98,6 +132,9 @@ class SpaceTime:
             variances[:, tile] = system.variances(covariance)
         smooth = smooth.reshape(n_steps, n_layers, -1)
         smooth += system.mean.T[:, :, None]
+        smooth[:, 0] -= clipping_allowance(
+            system.mean[0, :, None] + coefficients[:, 0] @ system.covariance_to(self._probes_m)
+        )
 
         for batch in _batches(n_steps, n_layers * len(self._targets)):
             estimates = self._lattice.refined(smooth[batch])

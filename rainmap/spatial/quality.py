@@ -13,10 +13,11 @@ from rainmap.spatial.instruments import Instruments
 from rainmap.spatial.variogram import distances_m
 
 _WITNESSES, _MIN_WITNESSES, _WITNESS_M = 8, 3, 10_000.0
-_CLOSE_WITNESSES, _CLOSE_M = 4, 3000.0
+_CLOSE_WITNESSES, _CROWD, _CLOSE_M = 4, 6, 3000.0
 _ZERO_RUN_MM, _ZERO_RUN_PERIODS = 5.0, 6  # By the witnesses' median.
 _SOAKED_MM, _SOAKED_PERIODS = 10.0, 2  # By the driest of the witnesses.
 _SPIKE_MM, _SPIKE_RATIO = 10.0, 20.0
+_BACKLOG_MM, _BACKLOG_RATIO = 2.0, 5.0
 _EXTREME_MM_H, _EXTREME_RATIO = 400.0, 4.0
 _RECORD_MM_IN_AN_HOUR = 422.0  # Times the hours to the power 0.475, this envelops the world's records.
 _UNCALIBRATED_FACTOR = 10.0
@@ -28,10 +29,12 @@ class Fault(IntEnum):
     SPIKE = 1
     FALSE_ZERO = 2
     DISAGREES = 3
+    BACKLOG = 4
 
 
 REASONS = {
     Fault.SPIKE: "spikes that no neighbour bears out",
+    Fault.BACKLOG: "rain from a gap, sent at once after it",
     Fault.FALSE_ZERO: "zeros while its neighbours were wet",
     Fault.DISAGREES: "a course unrelated to its neighbours'",
 }
@@ -46,6 +49,7 @@ class Jury:
         np.fill_diagonal(apart, np.inf)
         self._witness = apart.argsort(axis=1, kind="stable")[:, :_WITNESSES]
         self._distance_m = np.take_along_axis(apart, self._witness, axis=1)
+        self._is_gauge = instruments.is_gauge
         self._slack = np.where(instruments.trusted, 1, _UNCALIBRATED_FACTOR)
 
     def _heard(self, values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -65,25 +69,45 @@ class Jury:
         return median, least
 
     def spikes(self, rainfall: np.ndarray, sums: np.ndarray, step_s: float) -> np.ndarray:
-        """`sums` are those of the half hour around each step. A witness's lower bound is infinite there."""
+        """`sums` are those of the half hour around each step; they are infinite if a lower bound is in them."""
         hours = step_s / HOUR_S
         is_spike = rainfall > _RECORD_MM_IN_AN_HOUR * hours**0.475
-        extreme = rainfall > _EXTREME_MM_H * max(hours, np.sqrt(hours / 12))  # Short bursts run faster.
-        rows, columns = np.nonzero(extreme | ((sums > _SPIKE_MM) & np.isfinite(sums + rainfall)))
-        heard = self._heard(sums, rows, columns)
-        most = np.fmax.reduce(heard, axis=1) * self._slack[columns]
-        n_close = (~np.isnan(heard) & (self._distance_m[columns] <= _CLOSE_M)).sum(axis=1)
-        is_spike[rows, columns] |= (
-            extreme[rows, columns] & (rainfall[rows, columns] > _EXTREME_RATIO * most)
-        ) | (
-            (n_close >= _CLOSE_WITNESSES) & (sums[rows, columns] > np.maximum(_SPIKE_MM, _SPIKE_RATIO * most))
-        )
+
+        where = np.nonzero(
+            rainfall > _EXTREME_MM_H * max(hours, np.sqrt(hours / 12))
+        )  # Short bursts run faster.
+        is_spike[where] |= rainfall[where] > _EXTREME_RATIO * self._most(sums, where)[0]
+
+        where = np.nonzero((sums > _SPIKE_MM) & np.isfinite(sums + rainfall))
+        most, is_close = self._most(sums, where)
+        is_spike[where] |= is_close & (sums[where] > _SPIKE_RATIO * most)
         return is_spike
+
+    def backlogs(self, rainfall: np.ndarray, lower_bound: np.ndarray) -> np.ndarray:
+        """A gauge that was out of touch may send all the rain since then as its first reading."""
+        is_backlog = self._is_gauge & (rainfall > _BACKLOG_MM)
+        is_backlog[:2] = False
+        is_backlog[2:] &= np.isnan(rainfall[:-2]) & np.isnan(rainfall[1:-1])
+        where = np.nonzero(is_backlog)
+        most, is_close = self._most(np.where(lower_bound, np.inf, rainfall), where)
+        is_backlog[where] = is_close & (rainfall[where] > _BACKLOG_RATIO * most)
+        return is_backlog
+
+    def _most(self, values: np.ndarray, where: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The most that the witnesses bear out, and whether enough of them are close.
+
+        In a crowd it takes two, so that one faulty station cannot vouch for another.
+        """
+        heard = self._heard(values, *where)
+        n_close = (~np.isnan(heard) & (self._distance_m[where[1]] <= _CLOSE_M)).sum(axis=1)
+        falling = -np.sort(-heard, axis=1)
+        most = np.take_along_axis(falling, (n_close >= _CROWD).astype(int)[:, None], axis=1)[:, 0]
+        return most * self._slack[where[1]], n_close >= _CLOSE_WITNESSES
 
     def raised(self, rainfall: np.ndarray, lower_bound: np.ndarray) -> np.ndarray:
         """Lower bounds lifted to what the witnesses saw, by inverse distance, where that is more."""
         rows, columns = np.nonzero(lower_bound)
-        heard = self._heard(rainfall, rows, columns)
+        heard = self._heard(np.where(lower_bound, np.nan, rainfall), rows, columns)
         weight = np.isfinite(heard) / np.maximum(self._distance_m[columns], 50) ** 2
         result = rainfall.copy()
         nearby = np.nansum(weight * heard, axis=1) / np.maximum(weight.sum(axis=1), 1e-300)

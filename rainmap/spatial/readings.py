@@ -70,6 +70,7 @@ class Record:
         step_s: float,
         quality_control: bool = True,
         past_only: bool = False,
+        uncalibrated_factor: float = 1.0,
         radar: Callable[[int], np.ndarray] | None = None,
     ) -> None:
         self.instruments, self.step_s, self.past_only = instruments, step_s, past_only
@@ -77,6 +78,7 @@ class Record:
         self.stop = self.first + series.sizes["time"]
         self._series, self._screens, self._radar = series, quality_control, radar
         self._jury = Jury(instruments)
+        self._factor = np.where(instruments.trusted, 1, uncalibrated_factor).astype(np.float32)
         self._period = max(1, round(PERIOD_S / step_s))
         self.day = _PERIODS_A_DAY * self._period
         self._page = self.day * int(np.clip(_PAGE_VALUES // (self.day * len(instruments)), 1, _MAX_PAGE_DAYS))
@@ -120,7 +122,7 @@ class Record:
             ):
                 most = block["rainfall_p95"].values if "rainfall_p95" in block else np.inf
                 ceiling[rows, :n] = np.where(clipped, np.fmin(most, np.inf), np.nan)
-        return rainfall, error, ceiling
+        return rainfall * self._factor, error * self._factor, ceiling * self._factor
 
     def _gather_evidence(self, day: int) -> tuple[np.ndarray, ...]:
         """A day's half-hour sums, and the witnesses' median and least."""
@@ -134,7 +136,7 @@ class Record:
         return sums, *self._jury.consensus(sums)
 
     def _screen_day(self, day: int) -> tuple[np.ndarray, ...]:
-        start, reach = day * self.day, self._period
+        start, reach = day * self.day, self._period + 1
         wider = _joined(self._stored, self._page, start - reach, start + self.day + reach)
         stored, error, ceiling = (values[reach:-reach] for values in wider)
         lower_bound, fault = ~np.isnan(ceiling), np.zeros(stored.shape, np.int8)
@@ -144,6 +146,7 @@ class Record:
             fault = np.repeat(self._lasting_faults(day), self._period, axis=0)
             fault[(fault == Fault.FALSE_ZERO) & (stored > 0)] = Fault.NONE
             sums = self._moving_sums(wider[0], ~np.isnan(wider[2]))[reach:-reach]
+            fault[self._jury.backlogs(wider[0], ~np.isnan(wider[2]))[reach:-reach]] = Fault.BACKLOG
             fault[self._jury.spikes(stored, sums, self.step_s)] = Fault.SPIKE
             fault *= is_wet & np.isfinite(stored)
         rainfall = np.where(fault > 0, np.nan, stored)

@@ -6,17 +6,17 @@ skewed. So errors are divided by a scale that holds both, and their distribution
 
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
-from rainmap.series.aggregation import Z90
-
+Z90 = NormalDist().inv_cdf(0.95)
 _CLASS_EDGES_MM_H = (0.1, 0.5, 2, 5, 10, 25, 60)
 _MIN_ERRORS, _MIN_CLASS_ERRORS = 400, 80
 _MIN_DEVIATION = 0.1  # As a share of the mean: stations that happen to agree do not make a map exact.
 _MAX_VARIATION = 2.0
-_NORMAL_SCORES = np.arange(-12, 13) * Z90 / 6  # The quantiles that are kept: 5% and 95% are among them.
-_LOW, _HIGH = 6, 18
+_NORMAL_SCORES = np.linspace(-3, 3, 25)  # Of the quantiles that are kept.
 
 
 def error_scale(rate: np.ndarray, variance: np.ndarray, mean_rate: np.ndarray | float) -> np.ndarray:
@@ -31,33 +31,50 @@ class Spread:
 
     rates_mm_h: tuple[float, ...] = ()
     deviations: tuple[float, ...] = ()
+    lows: tuple[float, ...] = ()
+    highs: tuple[float, ...] = ()
     quantiles: tuple[tuple[float, ...], ...] = ()
 
     @classmethod
     def learnt(cls, error: np.ndarray, rate: np.ndarray, scale: np.ndarray, weight: np.ndarray) -> "Spread":
-        from scipy.special import ndtr
-
         if error.size < _MIN_ERRORS:
             return cls()
-        classes, top = [], np.inf
+        classes: list[np.ndarray] = []
+        top = np.inf
         for edge in (*_CLASS_EDGES_MM_H[::-1], 0):  # A thin class joins the one below.
-            inside = (rate >= edge) & (rate < top)
-            if inside.sum() >= _MIN_CLASS_ERRORS:
-                scaled, weights = error[inside] / scale[inside], weight[inside]
-                middle = np.average(np.sqrt(rate[inside]), weights=weights) ** 2
-                deviation = np.sqrt(weights @ error[inside] ** 2 / (weights @ scale[inside] ** 2))
-                quantiles = np.quantile(scaled, ndtr(_NORMAL_SCORES), weights=weights, method="inverted_cdf")
-                classes.append((float(middle), float(deviation), tuple(quantiles.round(5).tolist())))
-                top = edge
-        rates, deviations, tables = zip(*classes[::-1], strict=True)
-        return cls(rates_mm_h=rates, deviations=deviations, quantiles=tables)
+            if (inside := np.flatnonzero((rate >= edge) & (rate < top))).size >= _MIN_CLASS_ERRORS:
+                classes, top = [inside, *classes], edge
+        scaled = error / scale
+
+        def quantile(inside: np.ndarray, share: Any) -> Any:
+            return (
+                np.quantile(scaled[inside], share, weights=weight[inside], method="inverted_cdf")
+                .round(5)
+                .tolist()
+            )
+
+        def mean(inside: np.ndarray, values: np.ndarray) -> float:
+            return float(np.average(values[inside], weights=weight[inside]))
+
+        roots = [mean(inside, np.sqrt(rate)) for inside in classes]
+        lows = [quantile(inside, 0.05) for inside in classes]
+        # Nothing falls below an interval that starts at 0, so there its upper end leaves out the whole 10%.
+        below = scaled < np.minimum(np.interp(np.sqrt(rate), roots, lows), 0)
+        shares = [NormalDist().cdf(score) for score in _NORMAL_SCORES]
+        return cls(
+            rates_mm_h=tuple(root**2 for root in roots),
+            deviations=tuple((mean(inside, error**2) / mean(inside, scale**2)) ** 0.5 for inside in classes),
+            lows=tuple(lows),
+            highs=tuple(quantile(inside, 0.9 + min(mean(inside, below), 0.06)) for inside in classes),
+            quantiles=tuple(tuple(quantile(inside, shares)) for inside in classes),
+        )
 
     @cached_property
     def _tables(self) -> tuple[float, np.ndarray, np.ndarray]:
         """The classes blended over 1,024 bins of the rate's square root, which a frame looks up quickly."""
         roots = np.sqrt(self.rates_mm_h)
         per_root = 1023 / max(float(roots[-1]), 0.1)
-        columns = np.column_stack([self.deviations, self.quantiles]).T
+        columns = np.column_stack([self.deviations, self.lows, self.highs, self.quantiles]).T
         blended = np.array([np.interp(np.arange(1024) / per_root, roots, c) for c in columns], np.float32)
         return per_root, blended[0], blended[1:]
 
@@ -66,9 +83,9 @@ class Spread:
     ) -> "Errors":
         """For one step. `station_rates` are its known readings."""
         if self.rates_mm_h:
-            per_root, deviations, quantiles = self._tables
+            per_root, deviations, rows = self._tables
             scale, bins = error_scale(rate, variance, mean_rate), (np.sqrt(rate) * per_root).astype(np.intp)
-            return Errors(rate, scale * deviations.take(bins, mode="clip"), (scale, bins, quantiles))
+            return Errors(rate, scale * deviations.take(bins, mode="clip"), (scale, bins, rows))
         # With too few stations, rain is taken to vary by its mean.
         deviation = (
             max(station_rates.std(ddof=1), _MIN_DEVIATION * mean_rate)
@@ -84,14 +101,14 @@ class Errors:
 
     rate: np.ndarray
     deviation: np.ndarray
-    table: tuple[np.ndarray, np.ndarray, np.ndarray] | None
+    table: tuple[np.ndarray, np.ndarray, np.ndarray] | None  # Scale, bin, and low, high and quantiles by bin.
 
     def margins(self) -> tuple[np.ndarray, np.ndarray]:
         """How far the 90% interval reaches below and above the estimate."""
         if self.table is None:
             return Z90 * self.deviation, Z90 * self.deviation
-        scale, bins, quantiles = self.table
-        low, high = (scale * quantiles[end].take(bins, mode="clip") for end in (_LOW, _HIGH))
+        scale, bins, rows = self.table
+        low, high = (scale * end.take(bins, mode="clip") for end in rows[:2])
         return np.maximum(-low, 0), np.maximum(high, 0)
 
     def drawn(self, scores: np.ndarray) -> np.ndarray:
@@ -100,7 +117,7 @@ class Errors:
             variation = np.minimum(self.deviation / np.maximum(self.rate, 1e-9), _MAX_VARIATION)
             log_variance = np.log1p(variation**2)
             return self.rate * np.exp(np.sqrt(log_variance) * scores - log_variance / 2)
-        scale, bins, quantiles = self.table
+        scale, bins, quantiles = *self.table[:2], self.table[2][2:]
         last, bins = len(quantiles) - 1, np.minimum(bins, quantiles.shape[1] - 1)
         place = np.clip((scores - _NORMAL_SCORES[0]) / np.ptp(_NORMAL_SCORES) * last, 0, last - 1e-3)
         below = place.astype(np.intp)

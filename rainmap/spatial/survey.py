@@ -12,6 +12,7 @@ from rainmap.spatial.readings import Readings, Record
 from rainmap.spatial.variogram import PairDifferences
 
 _MIN_REPORTING = 4
+_MIN_CROWD, _MIN_COMPARED_MM = 4, 2.0
 _MAX_SAMPLES, _SAMPLED_VALUES = 400, 2**22
 
 
@@ -85,6 +86,7 @@ class Survey:
         self.differences = PairDifferences(len(instruments))
         self.reports = np.zeros(len(instruments), bool)
         self.radar_sums = np.zeros(3)  # The two contrasts, and the steps that had any.
+        self._trusted, self._totals_mm = instruments.trusted, np.zeros(2)
         self._samples: list[Sample] = []
         size, margin = layout.window, layout.margin
         limit = np.clip(_SAMPLED_VALUES // (len(instruments) * (size + 2 * margin)), 8, _MAX_SAMPLES)
@@ -92,7 +94,9 @@ class Survey:
             readings = record.read(*block, margin)
             rainfall = readings.rainfall[readings.core]
             self.reports |= np.isfinite(rainfall).any(axis=0)
-            self.differences.add(rainfall[(rainfall > 0).any(axis=1)])
+            wet = rainfall[(rainfall > 0).any(axis=1)]
+            self.differences.add(wet)
+            self._compare_classes(wet)
             if readings.radar is not None:
                 sums = contrasts(readings, instruments)[readings.core]
                 self.radar_sums += [*sums.sum(axis=0), np.count_nonzero(sums[:, 1])]
@@ -101,15 +105,29 @@ class Survey:
             for number, depth in zip(
                 numbers.tolist(), np.bincount(which, np.nansum(rainfall[rows], axis=1)), strict=True
             ):
-                priority = np.sqrt(depth) / (
-                    1 - number * 0.6180339887498949 % 1
-                )  # Evenly spread, with no seed.
+                priority = depth**0.75 / (1 - number * 0.6180339887498949 % 1)  # Evenly spread, with no seed.
                 if len(self._samples) <= limit or priority > self._samples[0].priority:
                     low, high = max(number * size, block[0]), min((number + 1) * size, block[1])
                     kept = readings.cut(slice(low - readings.first, high - readings.first), margin)
                     push = heapq.heappush if len(self._samples) <= limit else heapq.heapreplace
-                    push(self._samples, Sample(priority, np.sqrt(depth), kept))
+                    push(self._samples, Sample(priority, depth**0.75, kept))
         self._limit = int(limit)
+
+    def _compare_classes(self, rainfall: np.ndarray) -> None:
+        classes = rainfall[:, self._trusted], rainfall[:, ~self._trusted]
+        both = np.isfinite(classes[0]).any(axis=1) & np.isfinite(classes[1]).any(axis=1)
+        if both.any():
+            self._totals_mm += [np.nanmean(values[both], axis=1, dtype=float).sum() for values in classes]
+
+    @property
+    def uncalibrated_factor(self) -> float:
+        """Trusted instruments' rain over uncalibrated microphones'; 1 if that is not known well.
+
+        Each microphone has little weight, but a crowd that errs together would still move the water.
+        """
+        trusted_mm, other_mm = self._totals_mm.tolist()
+        is_known = (self.reports & ~self._trusted).sum() >= _MIN_CROWD and trusted_mm >= _MIN_COMPARED_MM
+        return float(np.clip(trusted_mm / other_mm, 0.03, 30)) if is_known and other_mm else 1.0
 
     def sample(self, n: int) -> list[tuple[Readings, float]]:
         """Up to `n` windows, each with the number of windows that it stands for (priority sampling)."""

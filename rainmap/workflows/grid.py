@@ -111,11 +111,10 @@ def grid(
     }
     method = method and method_named(method)
     _check_call(options, where)
+    defaults = grid.__kwdefaults__ or {}
     said = {
-        n: str(v) if isinstance(v, datetime) else v
-        for n, v in options.items()
-        if n == "series" or v is not grid.__kwdefaults__[n]
-    }  # type: ignore[index]
+        n: str(v) if isinstance(v, datetime) else v for n, v in options.items() if v is not defaults.get(n)
+    }
     attrs = provenance("series" if points is not None else "grid", "grid", **said)
 
     with (
@@ -237,6 +236,11 @@ def _write(
         fit, record.instruments, targets, radar=radar, quantiles=quantiles, members=members, seed=seed
     )
     attrs = attrs | describe(inputs, fit, record.instruments, tally)
+    attrs["crs_name"] = cells.crs.to_string() if cells.crs.to_epsg() else cells.crs.name
+    attrs["resolution_m"] = cells.resolution_m
+    if tally.reports.any():
+        stations_m = np.unique(record.instruments.positions_m[tally.reports], axis=0)
+        attrs["station_x"], attrs["station_y"] = stations_m.T.round(1)
     with writing_grid(
         path,
         edges_s=inputs.edges_s[period.start : period.stop + 1],
@@ -245,11 +249,7 @@ def _write(
         lon_lat=lon_lat,
         crs=cells.crs,
         station_count=tally.station_count,
-        attrs=attrs
-        | {
-            "crs_name": cells.crs.to_string() if cells.crs.to_epsg() else cells.crs.name,
-            "resolution_m": cells.resolution_m,
-        },
+        attrs=attrs,
         quantiles=quantiles,
         members=members,
     ) as writer:
@@ -265,6 +265,7 @@ def _at_points(
     inputs: MapInputs, fit: MapFit, crs: CRS, table: PathLike, out: PathLike | None, attrs: dict[str, Any]
 ) -> xr.Dataset:
     from rainmap.io.stations import read_stations
+    from rainmap.workflows.listening import scratch_array
 
     places, period = read_stations(table, need_files=False), inputs.period
     lon, lat = np.array([(place.lon, place.lat) for place in places]).T
@@ -281,7 +282,7 @@ def _at_points(
     )
     shape = period.stop - period.start, len(places)
     variables = {
-        name: _scratch(shape, np.int8 if name == "flag" else np.float32)
+        name: scratch_array(shape, np.int8 if name == "flag" else np.float32)
         for name in ("rainfall", "rainfall_rate", "rainfall_se", *field.extras, "flag")
     }
     for name, steps, values in _frames(inputs, record, field, tally.n_wet_steps):
@@ -303,11 +304,3 @@ def _at_points(
     if out is not None:
         write_series(result, out)
     return result
-
-
-def _scratch(shape: tuple[int, int], dtype: type) -> np.ndarray:
-    """In memory, or if large in a temporary file."""
-    if np.prod(shape) * 4 < _MAX_IN_MEMORY_BYTES // 8:
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype, "w+", shape=shape)

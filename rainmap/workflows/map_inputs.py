@@ -75,17 +75,28 @@ class MapInputs:
             step_s=self.step_s,
             quality_control=fit.quality_control,
             past_only=fit.past_only,
+            uncalibrated_factor=fit.uncalibrated_factor,
             radar=radar and lru_cache(4096)(radar),
         )
+
+    def _fitted_rows(self) -> slice:
+        """The period and some of the series around it; with radar, no more than the radar covers too."""
+        low, high = 0, self.series.sizes["time"]
+        if self.radar:
+            low = min(int(np.searchsorted(self.edges_s, self.radar.starts_s[0])), self.period.start)
+            high = max(
+                int(np.searchsorted(self.edges_s[1:], self.radar.ends_s[-1], "right")), self.period.stop
+            )
+        length = self.period.stop - self.period.start
+        size = min(max(length, _FITTED_VALUES // self.series.sizes["station"]), high - low)
+        first = int(np.clip(self.period.start - (size - length) // 2, low, high - size))
+        return slice(first, first + size)
 
     def fits(
         self, methods: list[str], crs: CRS | None, *, past_only: bool, quality_control: bool
     ) -> list[MapFit]:
         """One for each method, from one survey."""
-        n_steps, length = self.series.sizes["time"], self.period.stop - self.period.start
-        size = min(max(length, _FITTED_VALUES // self.series.sizes["station"]), n_steps)
-        first = int(np.clip(self.period.start - (size - length) // 2, 0, n_steps - size))
-        rows = slice(first, first + size)
+        rows = self._fitted_rows()
         used = self.series.isel(time=rows)
         instruments = Instruments.of(used, station_positions(used, crs))
         errors = relative_errors((used.isel(time=block) for block in time_blocks(used)), instruments)
@@ -93,6 +104,9 @@ class MapInputs:
         blank = replace(blank, relative_errors=errors)
         record = self.record(blank, crs)
         survey = Survey(record, *self.numbers(rows), blank)
+        if survey.uncalibrated_factor != 1:
+            blank = replace(blank, uncalibrated_factor=survey.uncalibrated_factor)
+            survey = Survey(self.record(blank, crs), *self.numbers(rows), blank)
         return [
             fitted(
                 replace(blank, method=method), survey, record.instruments, with_radar=self.radar is not None
@@ -123,7 +137,8 @@ def map_inputs(
             placed = summed_to(placed, parse_interval_s(interval))
         edges_s = edges_of(placed)
         period = steps_between(edges_s, start, end)
-        field = None if radar is None else stack.enter_context(open_radar(radar, edges_s))
+        wanted_s = edges_s[period.start : period.stop + 1]
+        field = None if radar is None else stack.enter_context(open_radar(radar, wanted_s))
         yield MapInputs(series=placed, period=period, radar=field)
 
 

@@ -45,6 +45,11 @@ def describe(inputs: MapInputs, fit: MapFit, instruments: Instruments, tally: Ta
         attrs |= {"radar": inputs.radar.place, "radar_slope": fit.radar_slope}
         if not fit.radar_slope:
             logger.warning("The radar's pattern does not match the stations'. Check that its times are UTC.")
+    if fit.uncalibrated_factor != 1:
+        attrs["uncalibrated_factor"] = fit.uncalibrated_factor
+        logger.info(
+            "Uncalibrated microphones are scaled by %.2g, to match the rest.", fit.uncalibrated_factor
+        )
     if fit.note:
         attrs["method_note"] = fit.note
         if tally.n_wet_steps:

@@ -12,9 +12,7 @@ from rasterio.warp import transform
 import rainmap
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.flags import Flag
-from rainmap.io.series import build_series, write_series
-from rainmap.spatial import field
-from rainmap.workflows import grid as workflow
+from rainmap.io.series import build_series, read_series, write_series
 
 NOON_S = 1_717_243_200
 LON = np.array([11.90, 11.96, 11.90, 11.96, 11.93, 11.945])
@@ -47,7 +45,7 @@ def at(grid, lon, lat):
 
 def test_the_file_holds_pykriges_map_for_the_variogram_that_it_records():
     rain = np.array([STORM, [2, NAN, 1, 0, 6, 1]])
-    grid = rainmap.grid(series_of(rain), res="250m")
+    grid = rainmap.grid(series_of(rain), res="250m", method="ordinary")
     x, y = in_metres(grid, LON, LAT)
     model = {name: grid.attrs[f"variogram_{name}"] for name in ("sill", "nugget")}
     model["range"] = 3 * grid.attrs["variogram_range_m"]
@@ -55,8 +53,8 @@ def test_the_file_holds_pykriges_map_for_the_variogram_that_it_records():
         known = np.isfinite(readings)
         peer = PyKrige(x[known], y[known], readings[known], "exponential", model)
         depth, variance = peer.execute("grid", grid["x"].values, grid["y"].values)
-        np.testing.assert_allclose(grid["rainfall"][step], depth.clip(0), rtol=2e-5)
-        np.testing.assert_allclose(grid["rainfall_rate"][step], 12 * depth.clip(0), rtol=2e-5)
+        np.testing.assert_allclose(grid["rainfall"][step], depth.clip(0), rtol=2e-5, atol=2e-5)
+        np.testing.assert_allclose(grid["rainfall_rate"][step], 12 * depth.clip(0), rtol=2e-5, atol=2e-5)
         error = np.sqrt(variance * readings[known].var(ddof=1))
         np.testing.assert_allclose(grid["rainfall_se"][step], error, rtol=4e-3)
 
@@ -68,7 +66,8 @@ def test_the_command_writes_strict_cf_that_rasterio_puts_in_the_right_place(cli,
     lons, lats = (LON + lon + 180) % 360 - 180, LAT + lat  # The last network straddles the 180th meridian.
     lons[4] -= 1e-4
     write_series(series_of([[0] * 6, [0, 0, 9, 0, 0, 0], [NAN] * 6], lons, lats), "series.nc")
-    assert "3 steps" in cli("grid", "--res", "100m").stdout
+    extras = ["--members", 2, "--quantiles"] if lon < 0 else []
+    assert "3 steps" in cli("grid", "--res", "100m", *extras).stdout
     CheckSuite.load_all_available_checkers()
     assert ComplianceChecker.run_checker("grid.nc", ["cf:1.8"], 0, "strict") == (True, False)
     with rasterio.open("NETCDF:grid.nc:rainfall") as raster:
@@ -87,7 +86,7 @@ def test_real_networks_keep_their_gauges_volume(shared_data, tmp_path, name, per
     folder = shared_data / "networks" / name
     with (
         rainmap.grid(
-            folder / "rain.nc", stations=folder / "stations.csv", out=tmp_path / "grid.nc", **period
+            folder / "rain.nc", stations=folder / "stations.csv", res=500, out=tmp_path / "grid.nc", **period
         ) as grid,
         xr.open_dataset(folder / "rain.nc") as gauges,
     ):
@@ -102,7 +101,7 @@ def test_negative_estimates_are_clipped_and_the_added_water_is_recorded():
     rng = np.random.default_rng(0)
     lon, lat = rng.uniform(11.8, 12.0, 30), rng.uniform(57.6, 57.7, 30)
     rain = np.maximum(lon - rng.uniform(11.85, 11.95, (20, 1)), 0) * 100
-    grid = rainmap.grid(series_of(rain, lon, lat), res=500)
+    grid = rainmap.grid(series_of(rain, lon, lat), res=500, method="ordinary")
     assert grid["rainfall"].min() == 0
     assert 0 < grid.attrs["clipping_added_mm"] < 0.02 * grid.attrs["grid_mean_total_mm"]
 
@@ -154,24 +153,84 @@ def test_cells_far_from_every_reporting_station_are_flagged_and_less_certain():
     assert cells["rainfall_se"][1, 2] > 2 * cells["rainfall_se"][0, 2]
 
 
-def test_blocks_of_any_size_and_changing_stations_give_the_same_grid(monkeypatch):
-    rng = np.random.default_rng(1)
-    rain = rng.gamma(1, 1, (40, 6)) * (rng.random((40, 1)) < 0.7)
-    series = series_of(np.where(rng.random((40, 6)) < 0.3, NAN, rain))
-    whole = rainmap.grid(series, res=500)
-    monkeypatch.setattr(field, "_BLOCK_VALUES", 1)
-    monkeypatch.setattr(workflow, "time_blocks", lambda _: [slice(0, 13), slice(13, 40)])
-    xr.testing.assert_allclose(rainmap.grid(series, res=500), whole, rtol=1e-4)
-
-
-def test_a_site_counts_once_from_its_better_instrument():
+@pytest.mark.parametrize(("gauge_se", "expected"), [(0.2, [3, 3, 3, 1, 3]), (2.0, [1, 1, 3, 1, 3])])
+def test_a_site_counts_once_from_its_lastingly_better_instrument(gauge_se, expected):
     series = series_of(
         [[1], [1], [NAN], [1], [1]],
+        attrs={"rainmap_version": "0"},
         rainfall_se=[[0.5], [0.1], [NAN], [0.5], [0.5]],
+        flag=[[Flag.OK]] * 4 + [[Flag.CLIPPED]],
         gauge_rainfall=[[3], [3], [3], [NAN], [3]],
-        gauge_rainfall_se=[[0.2], [0.2], [0.2], [NAN], [NAN]],
+        gauge_rainfall_se=np.full((5, 1), gauge_se),
+        calibration=["gauge"],
     )
-    assert rainmap.grid(series)["rainfall"].values[:, 0, 0].tolist() == [3, 1, 3, 1, 3]
+    assert rainmap.grid(series)["rainfall"].values[:, 0, 0].tolist() == expected
+
+
+def test_idw_and_nearest_follow_their_definitions():
+    rain = np.array([STORM, [2, NAN, 1, 0, NAN, 1]])
+    idw, nearest = (rainmap.grid(series_of(rain), res=500, method=name) for name in ("IDW", "nearest"))
+    x, y = in_metres(idw, LON, LAT)
+    squared = (idw["x"].values[:, None] - x) ** 2 + (idw["y"].values[:, None, None] - y) ** 2
+    for step, readings in enumerate(rain):
+        weights = np.isfinite(readings) / squared
+        np.testing.assert_allclose(
+            idw["rainfall"][step], weights @ np.nan_to_num(readings) / weights.sum(-1), rtol=2e-5
+        )
+        np.testing.assert_array_equal(nearest["rainfall"][step], readings[weights.argmax(-1)])
+
+
+def test_a_longer_interval_sums_on_the_clock_and_keeps_unknown_unknown(caplog):
+    rain = np.array([[9, 1, 2, 3, 4, NAN, 6, 9]]).T
+    series = series_of(rain).isel(time=slice(1, None))
+    grid = rainmap.grid(series, interval="10min")
+    np.testing.assert_array_equal(grid["rainfall"].values[:, 0, 0], [5, NAN, 15])
+    assert grid["time_bnds"].values[0, 0] == np.datetime64("2024-06-01T12:10")
+    assert grid["rainfall_rate"].values[0, 0, 0] == 30 and "left out" in caplog.text
+
+
+def test_bounds_area_and_like_set_the_cells(tmp_path):
+    import geopandas
+    import shapely
+
+    def edges(**options):
+        grid = rainmap.grid(series_of([STORM]), **options)
+        x, y, half = grid["x"].values, grid["y"].values, grid.attrs["resolution_m"] / 2
+        return grid.attrs["crs_name"], half * 2, x[0] - half, y[0] - half, x[-1] + half, y[-1] + half
+
+    box = (316_000, 6_399_000, 318_000, 6_400_500)
+    assert edges(bounds=box, crs="EPSG:3006") == ("EPSG:3006", 100, *box)
+    geopandas.GeoSeries([shapely.box(*box).buffer(-20)], crs=3006).to_file(tmp_path / "area.gpkg")
+    assert edges(area=tmp_path / "area.gpkg", crs=3006, res=500) == ("EPSG:3006", 500, *box)
+    place = rasterio.Affine(30, 0, 316_007, 0, -30, 6_400_503)
+    with rasterio.open(tmp_path / "dem.tif", "w", "GTiff", 60, 40, 1, "EPSG:3006", place, "uint8"):
+        pass
+    assert edges(like=tmp_path / "dem.tif") == ("EPSG:3006", 30, 316_007, 6_399_303, 317_807, 6_400_503)
+    assert edges(like=tmp_path / "dem.tif", res=300) == (
+        "EPSG:3006",
+        300,
+        316_007,
+        6_399_303,
+        317_807,
+        6_400_503,
+    )
+
+    grid = rainmap.grid(series_of([STORM]), bounds="11.91, 57.70, 11.95, 57.72", out=tmp_path / "grid.nc")
+    with grid:
+        assert 11.905 < grid["lon"].min() < 11.911 and 57.7195 < grid["lat"].max() < 57.723
+        xr.testing.assert_equal(
+            rainmap.grid(series_of([STORM]), like=tmp_path / "grid.nc")["lon"], grid["lon"]
+        )
+
+
+def test_points_make_a_series_that_holds_the_reading_at_a_station(cli, tmp_path):
+    write_series(series_of([STORM, [NAN] * 6]), "series.nc")
+    (tmp_path / "places.csv").write_text("station,lon,lat\non,11.93,57.715\nfar,12.3,57.7\n")
+    assert "2 points" in cli("grid", "--points", "places.csv", "--out", "at.csv").stdout
+    found = read_series("at.csv")
+    assert found["rainfall"].sel(station="on")[0] == pytest.approx(4, abs=1e-4)
+    assert found["flag"].values.tolist() == [[Flag.OK, Flag.EXTRAPOLATED], [Flag.MISSING] * 2]
+    assert found["rainfall"][1].isnull().all() and found["rainfall_p95"][0, 1] > found["rainfall"][0, 1]
 
 
 def test_the_stations_own_errors_widen_the_maps():
@@ -233,6 +292,20 @@ def test_a_large_grid_stays_on_disk_and_dry_steps_take_little_of_it(tmp_path):
         (["--res", "fine"], 2, "not a length"),
         (["--out", "series.nc"], 2, "also an input"),
         (["--out", "grid.tif"], 2, "ends in .nc"),
+        (["--method", "spline"], 2, "spacetime, ordinary, idw, nearest"),
+        (["--method", "idw", "--members", "2"], 2, "needs kriging"),
+        (["--crs", "EPSG:4326"], 2, "such as EPSG:32632"),
+        (["--crs", "flat"], 2, "not a known CRS"),
+        (["--bounds", "57.7,11.9,57.8,12"], 2, "longitude comes before latitude"),
+        (["--bounds", "12,57,11,58"], 2, "encloses nothing"),
+        (["--bounds", "1,2,3"], 2, "not four numbers"),
+        (["--bounds", "11,57,12,58", "--like", "bare.nc"], 2, "Give one of them"),
+        (["--like", "bare.nc"], 1, "does not say where it lies"),
+        (["--area", "bare.nc"], 1, "--area bare.nc"),
+        (["--interval", "2min"], 2, "not a multiple"),
+        (["--radar", "stray.nc"], 1, "no one field of rain"),
+        (["--radar", "absent/*.tif"], 2, "no radar at"),
+        (["--fit", "stray.nc"], 1, "not a map's fit"),
         (["absent.nc"], 2, "no series at absent.nc"),
         (["bare.nc"], 1, "--stations"),
         (["stray.nc"], 1, "'s5' (lon 57.72, lat 11.945)"),

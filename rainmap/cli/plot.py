@@ -1,0 +1,29 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, echo
+
+from rainmap.cli.map_options import End, Start
+
+
+def plot(
+    source: Annotated[
+        Path | None, Argument(help="A grid or a station series. [default: grid.nc, or else series.nc]")
+    ] = None,
+    start: Start = None,
+    end: End = None,
+    station: Annotated[
+        list[str] | None, Option(help="A station of a series to draw; may be repeated.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(help="PNG, PDF or SVG; a .gif animates a grid. [default: the source's name, .png]"),
+    ] = None,
+) -> None:
+    """Draw a grid's total and peak, an animation of it, or a series' hyetographs."""
+    from rainmap.workflows.plot import default_picture, plot
+
+    only_series = Path("series.nc").exists() and not Path("grid.nc").exists()
+    source = source or Path("series.nc" if only_series else "grid.nc")
+    plot(source, out=out, start=start, end=end, station=station)
+    echo(f"Wrote {out or default_picture(source)}.")
