@@ -89,8 +89,7 @@ class SpectrogramFrontEnd(FrontEnd):
         }
 
     def analyse(self, samples: np.ndarray, sample_rate: int) -> tuple[np.ndarray, ...]:
-        samples = at_paper_rate(samples, sample_rate)
-        power = power_spectrogram(samples)
+        power = power_spectrogram(at_paper_rate(samples, sample_rate))
         mel = mel_bands(power)
         grain = _grain(mel)
         if len(power) < _COLUMNS_A_FRAME:  # A short frame repeats, so that a row always spans the same time.
@@ -100,10 +99,8 @@ class SpectrogramFrontEnd(FrontEnd):
             to_db(pool_rows(mel, ROWS_A_FRAME)),
             to_db(linear_bands(pool_rows(power, ROWS_A_FRAME))),
             grain,
-            np.asarray(samples @ samples / len(samples)),
         )
 
     def describe(self, *analyses: np.ndarray) -> dict[str, np.ndarray]:
         names = ("frame_db", "mel", "linear", "grain")
-        halved = {name: values.astype(np.float16) for name, values in zip(names, analyses, strict=False)}
-        return halved | {"mean_square": analyses[-1]}
+        return {name: values.astype(np.float16) for name, values in zip(names, analyses, strict=True)}

@@ -65,6 +65,8 @@ def rain_frames(denoiser: Network | None, summary: Summary, rows: np.ndarray, ga
 class LoudnessModel(Estimator):
     """The paper's baseline, a dense network on the minute's mean square. The CNNs differ only in their input."""
 
+    n_traits = 1  # Whether the denoiser found no rain. Twelve times its mean in a minute is the paper's k.
+
     def __init__(self, folder: Path, info: ModelInfo) -> None:
         super().__init__(folder, info)
         self.front_end = SpectrogramFrontEnd()
@@ -74,21 +76,17 @@ class LoudnessModel(Estimator):
         self._denoiser = Network(folder / "denoiser.onnx") if self._wet else None
 
     def read(self, summary: Summary, gain_db: float) -> Readings:
-        minute, wet, frames, kept = self._repaired(summary, gain_db)
+        minute, is_rain, wet, frames, kept = self._repaired(summary, gain_db)
         rate_mm_h = np.maximum(60 * self._outputs(summary, frames, gain_db)[:, 0], LEAST_MM_H)
         return Readings(
             wet=wet[minute].astype(float),
             trust=kept[minute].astype(float),
             signal=rate_mm_h[minute, None].astype(float),
-            traits=np.empty((len(summary), 0)),
+            traits=(~is_rain[:, None]).astype(float),
         )
 
-    def noisy_frames(self, summary: Summary, gain_db: float = 0.0) -> np.ndarray:
-        """Which frames the denoiser calls no-rain. Their count in a minute is the paper's k."""
-        return ~rain_frames(self._denoiser, summary, np.arange(len(summary)), gain_db)
-
     def _repaired(self, summary: Summary, gain_db: float) -> tuple[np.ndarray, ...]:
-        """Each frame's minute; and each minute's wet call, its twelve frames, and whether it is kept."""
+        """Each frame's minute and verdict; and each minute's wet call, its twelve frames, and whether it is kept."""
         minute = np.unique(clock_minutes(summary["start_s"], summary["span_s"]), return_inverse=True)[1]
         every, count = np.arange(len(summary)), np.bincount(minute)
         if self._wet is None:
@@ -97,7 +95,7 @@ class LoudnessModel(Estimator):
             wet = np.bincount(minute, self._wet(wet_features(summary, every, gain_db))) >= count / 2
             is_rain = np.ones(len(summary), bool)
             is_rain[wet[minute]] = rain_frames(self._denoiser, summary, every[wet[minute]], gain_db)
-        return minute, wet, *repair_minutes(minute, is_rain)
+        return minute, is_rain, wet, *repair_minutes(minute, is_rain)
 
     def _outputs(self, summary: Summary, frames: np.ndarray, gain_db: float) -> np.ndarray:
         inputs = (minute_inputs(summary, self._column, some, gain_db) for some in in_batches(frames))
@@ -120,7 +118,7 @@ class AlkhatibModel(LoudnessModel):
         from scipy.ndimage import zoom
 
         summary = summary.rows(summary["heard_s"] > 0)
-        frames = self._repaired(summary, gain_db)[2]
+        frames = self._repaired(summary, gain_db)[3]
         coarse = self._outputs(summary, frames, gain_db)[:, 1:].reshape(-1, N_ROWS // 8, N_BANDS // 8)
         heat = zoom(coarse, (1, 8, 8), order=1, mode="nearest", grid_mode=True)
         peak = heat.max(axis=(1, 2), keepdims=True)

@@ -134,7 +134,7 @@ class AlkhatibTrainer(Trainer):
         minute = examples.minutes(rainy)
         # Minutes that the epochs would seldom reach are not worth the denoiser's time.
         rainy = rainy[
-            np.isin(minute, at_most(np.unique(minute), self._plan.epochs * MOST_AN_EPOCH // 8, rng))
+            np.isin(minute, at_most(np.unique(minute), max(self._plan.epochs, 100) * MOST_AN_EPOCH // 8, rng))
         ]
         minute = examples.minutes(rainy)
         frames, kept = repair_minutes(minute, rain_frames(denoiser, examples.frames, rainy, examples.gain_db))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from rainmap.core.errors import RainmapError
 from rainmap.core.progress import progress
 from rainmap.models.training import at_most
 
@@ -76,6 +77,8 @@ def fit_network(
             if epoch - best_epoch >= PATIENCE:
                 advance(plan.epochs - epoch)
                 break
+    if not best_epoch:
+        raise RainmapError(f"{description} never gave a finite loss. Try another --seed, or --device cpu.")
     network.load_state_dict(best_state)
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
     return best_epoch

@@ -7,6 +7,7 @@ import numpy as np
 from rainmap.core.errors import RainmapError
 from rainmap.models.training import TEST, Examples, Trainer
 from rainmap.series.events import event_blocks, split_at_random, split_blocks
+from rainmap.series.metrics import WET_MM_H
 
 _SHARES = (0.65, 0.15, 0.2)
 _STRETCHES = 10
@@ -58,7 +59,7 @@ def split_as_published(examples: Examples, trainer: Trainer, rng: np.random.Gene
     rows = np.flatnonzero(examples.station >= 0)
     unit = examples.minutes(rows) if trainer.paper_draws_minutes else np.arange(len(rows))
     rate = np.bincount(unit, examples.rate_mm_h[rows]) / np.bincount(unit)
-    if np.count_nonzero(rate) < 3 * _STRETCHES:
+    if np.count_nonzero(rate >= WET_MM_H) < 3 * _STRETCHES:
         raise RainmapError("There is too little gauged rain for --split paper. Leave that option out.")
     blocks, part = examples.block.copy(), examples.part.copy()
     blocks[rows], part[rows] = unit, split_at_random(rate, trainer.paper_shares, rng)[unit]

@@ -111,8 +111,8 @@ class Trainer(ABC):
 
 
 def at_most(rows: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
-    """All the rows, or a sorted sample of them."""
-    return rows if len(rows) <= limit else np.sort(rng.choice(rows, limit, replace=False))
+    """All the rows, or a sample of them in the same order."""
+    return rows if len(rows) <= limit else rows[np.sort(rng.choice(len(rows), limit, replace=False))]
 
 
 def preferring(passed: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import torch
 
 from rainmap.core.errors import RainmapError
 from rainmap.models.network_fitting import PATIENCE, Schedule, fit_network, half_mse
+from rainmap.models.training import at_most
 from rainmap.models.vggish import LoudnessNetwork, VGGish, WithGradCam, read_pretrained
 
 
@@ -61,6 +62,12 @@ def test_training_stops_early_and_restores_the_best_epoch():
     assert fit_network(network, load, np.array([0]), np.array([1]), half_mse, plan, "") == 3
     assert len(seen) == 3 + PATIENCE
     assert network.bias.item() == seen[2]
+
+
+def test_sampling_a_large_set_keeps_each_example_whole():
+    rows = np.column_stack([np.arange(100), -np.arange(100)])
+    sample = at_most(rows, 10, np.random.default_rng(0))
+    assert len(sample) == 10 and (np.diff(sample[:, 0]) > 0).all() and (sample[:, 1] == -sample[:, 0]).all()
 
 
 @pytest.fixture

@@ -109,6 +109,11 @@ def test_the_model_records_its_data_and_split(trained):
     assert r"| B\|\<b\> | A | 111 |" in card and "| C |" not in card
 
 
+def test_another_kind_of_sensor_is_reported(trained, tmp_path, caplog):
+    estimate(trained("hwang"), tmp_path, [sound(9, np.random.default_rng(1))], sensor="enclosure")
+    assert "learnt from type open" in caplog.text
+
+
 def test_sound_louder_than_any_in_training_is_flagged(trained, tmp_path):
     series = estimate(trained("hwang"), tmp_path, [sound(90, np.random.default_rng(1))])
     assert series["flag"].values.tolist() == [Flag.EXTRAPOLATED]
