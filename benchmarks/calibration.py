@@ -133,6 +133,14 @@ def score_trial(job: tuple[int, Path, Path]) -> list[dict[str, object]]:
     # The gauged station's own recordings, as if 300 m away: the same rain and sound, but no gauge of its own.
     twin = pd.concat([table.head(1), table.head(1).assign(station="twin", lon=table["lon"][1], gauge=None)])
     rows.append({"rung": "300m, same rain"} | scores(truth["gauged"], estimate(twin).sel(station="twin")))
+    log = pd.read_csv(table["gauge"][0])
+    for depth_mm in (2, 5, 10):
+        with tempfile.TemporaryDirectory() as name:
+            log[log["rainfall_mm"].cumsum() <= depth_mm + 1e-6].to_csv(Path(name, "gauge.csv"), index=False)
+            short = estimate(table.head(1).assign(gauge=Path(name, "gauge.csv")))
+        rows.append(
+            {"rung": f"gauged for {depth_mm} mm"} | scores(truth["gauged"], short.sel(station="gauged"))
+        )
     for shift_s in (0, 420, -7200):
         offset_s = float(estimate(table.head(1).assign(clock_shift_s=shift_s))["clock_offset"][0])
         rows.append({"rung": f"clock {shift_s} s off", "mended": abs(offset_s) <= (60 if shift_s else 0)})

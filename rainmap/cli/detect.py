@@ -26,5 +26,6 @@ def detect(
         typer.echo(as_csv(table), nl=False)
     rainy = table.groupby("file")["rain"].mean() >= 0.5
     note(
-        f"Rain in {table['rain'].sum():,} of {table['rain'].count():,} frames, and in half or more of {rainy.sum():,} of {len(rainy):,} files."
+        f"Rain in {table['rain'].sum():,} of {table['rain'].count():,} frames, "
+        f"and in half or more of {rainy.sum():,} of {len(rainy):,} files."
     )

@@ -8,7 +8,15 @@ from rainmap.core.time import format_instant
 from rainmap.core.version import __version__
 
 # Raise a number only together with a tested migration from every released one.
-FORMAT_VERSIONS = {"series": 1, "grid": 1, "summary": 1, "model": 1, "calibration": 1, "report": 1}
+FORMAT_VERSIONS = {
+    "series": 1,
+    "grid": 1,
+    "summary": 1,
+    "model": 1,
+    "calibration": 1,
+    "report": 1,
+    "export": 1,
+}
 
 command_line: ContextVar[str | None] = ContextVar("command_line", default=None)
 

@@ -17,7 +17,6 @@ from rainmap.series.rotation import rotate
 from rainmap.series.slots import Slots, merge
 
 CLIPPED_SHARE = 5e-4
-_SPOILT_SHARE = 5e-3  # Clipping that lowers the level enough to mislead a calibration.
 _OVERDRIVEN_SHARE = 0.05  # So much clipping leaves no grain by which to tell that it is dry.
 _LEAST_TRUST = 0.08
 _NOISE_VARIANCE = 0.02  # Of the log rate, in a slot of which half is trusted.
@@ -39,9 +38,7 @@ class Judged:
     @property
     def heard(self) -> Heard:
         wet, slots = self.hearing.wet, self.slots
-        every = Heard(
-            slots.slot_s, slots.start_s, wet, self.predictors, wet & (slots.clipped > _SPOILT_SHARE)
-        )
+        every = Heard(slots.slot_s, slots.start_s, wet, self.predictors, wet * slots.clipped)
         return every.rows(~self.hidden)
 
 
@@ -143,7 +140,7 @@ def _rates(judged: Judged, model: Estimator, period: Period) -> tuple[np.ndarray
 
 def clipping_loss(share: np.ndarray) -> np.ndarray:
     """The most rain that clipping may have hidden, as a multiple of what was heard."""
-    return (1 - np.minimum(share, 0.95)) ** -3.0 - 1 + 3 * np.sqrt(share)
+    return (1 - np.minimum(share, 0.95)) ** -3.0 - 1 + 2 * np.sqrt(share)
 
 
 def could_hide_rain(start_s: np.ndarray, log_rate: np.ndarray, wet: np.ndarray) -> np.ndarray:

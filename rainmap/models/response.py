@@ -29,11 +29,11 @@ class Heard:
     start_s: np.ndarray
     wet: np.ndarray
     predictors: np.ndarray
-    doubtful: np.ndarray  # Clipped, so a window that holds it says nothing of the law.
+    clipped: np.ndarray
 
     def rows(self, which: np.ndarray) -> "Heard":
         return Heard(
-            self.slot_s, self.start_s[which], self.wet[which], self.predictors[which], self.doubtful[which]
+            self.slot_s, self.start_s[which], self.wet[which], self.predictors[which], self.clipped[which]
         )
 
 
@@ -53,13 +53,11 @@ def pair_up(heard: Heard, reference: Reference) -> Pairs:
     edges = window_edges_s(reference.record, heard.start_s[0], heard.start_s[-1], reference.window_s)
     window = (np.searchsorted(edges, heard.start_s + heard.slot_s / 2) - 1).clip(0, len(edges) - 2)
     length_s, gauged_mm = np.diff(edges), sums_mm(reference.record, edges[:-1], edges[1:])
-    n_slots, n_wet, n_doubtful = (
-        np.bincount(window, w, len(length_s)) for w in (None, heard.wet, heard.doubtful)
-    )
+    # Leaving out a station's own peaks biases it against a distant gauge, more than some clipping does.
+    spoilt = heard.clipped > (0.02 if reference.on_site else 0.25)
+    n_slots, n_wet, n_spoilt = (np.bincount(window, w, len(length_s)) for w in (None, heard.wet, spoilt))
     usual_s = max(float(np.median(np.diff(heard.start_s))) if len(window) > 1 else 0, heard.slot_s)
-    usable = (
-        np.isfinite(gauged_mm) & (n_slots > 0) & (n_slots * usual_s >= 0.55 * length_s) & (n_doubtful == 0)
-    )
+    usable = np.isfinite(gauged_mm) & (n_slots > 0) & (n_slots * usual_s >= 0.55 * length_s) & (n_spoilt == 0)
     kept = np.flatnonzero(usable & ((n_wet > 0) | (gauged_mm > 0)))
     wet_window = window[heard.wet]
     share = (length_s / 3600 / np.maximum(n_slots, 1))[wet_window]

@@ -17,7 +17,7 @@ def station_findings(station: StationCalibration) -> Iterator[str]:
         drift = f", drifting by {-clock.drift_s_per_day:+.0f} s a day" if clock.drift_s_per_day else ""
         zone = " Check its `timezone`." if abs(clock.offset_s) >= 3000 else ""
         side = "behind" if clock.offset_s > 0 else "ahead of"
-        yield f"Its clock is {abs(clock.offset_s) / 60:.0f} min {side} the gauge's{drift}. The times were corrected.{zone}"
+        yield f"Its clock is {abs(clock.offset_s) / 60:.0f} min {side} the gauge's{drift}; this was corrected.{zone}"
     for period in station.periods[1:]:
         outcome = (
             "no gauge has checked it since, so it is flagged"
@@ -27,7 +27,7 @@ def station_findings(station: StationCalibration) -> Iterator[str]:
         yield f"Its sound changed at {format_instant(period.start_s)}, as after a change of gain or place; {outcome}."
     for start_s, end_s in station.deaf:
         until = "on" if end_s is None else f"to {format_instant(end_s)}"
-        yield f"It seems deaf from {format_instant(start_s)} {until}, so its rain is unknown there. Check the microphone."
+        yield f"It seems deaf from {format_instant(start_s)} {until}, so that time is unknown. Check the microphone."
 
 
 def findings(calibration: Calibration) -> list[str]:

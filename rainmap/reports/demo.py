@@ -5,23 +5,27 @@ import pyproj
 import xarray as xr
 from matplotlib.figure import Figure
 
+_SHOWN_MIN = 5
+
 
 def map_beside_truth(field: xr.Dataset, truth: xr.Dataset, series: xr.Dataset) -> Figure:
-    """The storm's total as mapped and as simulated, and the mean rate over the area through time."""
+    """The wettest minutes as mapped and as simulated, and the mean rate over the area through time."""
     figure = Figure(figsize=(13, 4.3), layout="constrained")
     mapped_axes, true_axes, time_axes = figure.subplots(1, 3, width_ratios=(1, 1, 1.15))
-    totals = [grid["rainfall"].sum("time", min_count=1) for grid in (field, truth)]
-    low, high = min(float(t.min()) for t in totals), max(float(t.max()) for t in totals)
+    last = int(truth["rainfall"].mean(("x", "y")).rolling(time=_SHOWN_MIN).sum().argmax("time"))  # type: ignore[arg-type]
+    shown = truth["time"][last + 1 - _SHOWN_MIN : last + 1]
+    maps = [grid["rainfall_rate"].sel(time=shown).mean("time") for grid in (field, truth)]
+    low, high = min(float(t.min()) for t in maps), max(float(t.max()) for t in maps)
     to_grid = pyproj.Transformer.from_crs(4326, field["crs"].attrs["crs_wkt"], always_xy=True)
     x_m, y_m = to_grid.transform(series["lon"].values, series["lat"].values)
     west, south = float(field["x"][0]), float(field["y"][0])
     gauged = series["instrument"].values != "microphone"
 
-    for axes, total, title in zip(
-        (mapped_axes, true_axes), totals, ("Mapped by rainmap", "Simulated truth"), strict=True
+    for axes, rate, title in zip(
+        (mapped_axes, true_axes), maps, ("Mapped by rainmap", "Simulated truth"), strict=True
     ):
         mesh = axes.pcolormesh(
-            (total["x"] - west) / 1000, (total["y"] - south) / 1000, total, cmap="YlGnBu", vmin=low, vmax=high
+            (rate["x"] - west) / 1000, (rate["y"] - south) / 1000, rate, cmap="YlGnBu", vmin=low, vmax=high
         )
         for which, marker, label in ((~gauged, "o", "microphone"), (gauged, "^", "microphone and gauge")):
             axes.scatter(
@@ -33,15 +37,21 @@ def map_beside_truth(field: xr.Dataset, truth: xr.Dataset, series: xr.Dataset) -
                 edgecolors="black",
                 label=label,
             )
-        axes.set(title=f"{title}: mean {float(total.mean()):.1f} mm", xlabel="km east", aspect="equal")
+        axes.set(title=title, xlabel="km east", aspect="equal")
     mapped_axes.set_ylabel("km north")
     true_axes.set(xlim=mapped_axes.get_xlim(), ylim=mapped_axes.get_ylim())
-    figure.colorbar(mesh, ax=true_axes, label="Storm total (mm)", shrink=0.85)
+    figure.colorbar(mesh, ax=true_axes, label="mm/h in the shaded minutes", shrink=0.85)
     figure.legend(*mapped_axes.get_legend_handles_labels(), loc="outside lower left", ncols=2, frameon=False)
 
     for grid, label, colour in ((truth, "simulated truth", "0.25"), (field, "rainmap", "tab:blue")):
         minutes = (grid["time"] - truth["time"][0]) / np.timedelta64(1, "m") + 1
-        time_axes.plot(minutes, grid["rainfall_rate"].mean(("x", "y")), color=colour, label=label)
+        time_axes.plot(
+            minutes,
+            grid["rainfall_rate"].mean(("x", "y")),
+            color=colour,
+            label=f"{label}: {float(grid['rainfall'].mean(('x', 'y')).sum()):.1f} mm",
+        )
     time_axes.set(title="Mean rate over the area", xlabel="minutes", ylabel="mm/h", ylim=(0, None))
+    time_axes.axvspan(last + 1 - _SHOWN_MIN, last + 1, color="0.9", zorder=0)
     time_axes.legend(frameon=False)
     return figure

@@ -1,5 +1,7 @@
 """The pictures of a validation report."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,7 +16,7 @@ _GAUGE, _OURS = "0.25", "#1f6fb4"
 _OTHERS = ("#d9730d", "#2a9d5c", "#8e5bb5", "#c0392b")
 
 
-def _lines(check: Check) -> list[tuple[str, dict[int, Paired], dict[str, object]]]:
+def _lines(check: Check) -> list[tuple[str, dict[int, Paired], dict[str, Any]]]:
     """Each model under its most telling protocol, with its style."""
     first: dict[str, dict[int, Paired]] = {}
     for (model, _), paired in check.paired.items():
@@ -29,7 +31,8 @@ def _lines(check: Check) -> list[tuple[str, dict[int, Paired], dict[str, object]
 def station_figure(check: Check) -> Figure:
     """Hyetographs of the two wettest events, the cumulative depth, and parity and detection."""
     figure = Figure(figsize=(12, 6.4), layout="constrained")
-    upper, lower = figure.subfigures(2, 1)
+    rows = figure.add_gridspec(2, 1)
+    upper, lower = (figure.add_subfigure(rows[index]) for index in range(2))
     sizes = list(check.headline)
     interval_s = next((size for size in sizes if size >= 300), sizes[-1])
     headline = check.headline[interval_s].both_known
@@ -56,7 +59,7 @@ def _hyetograph(axes: Axes, check: Check, interval_s: int, start_s: float) -> No
     axes.bar(minutes(gauged), gauged.observed, interval_s / 60, color="0.82", edgecolor="white")
     for _, paired, style in _lines(check):
         event = paired[interval_s].rows(paired[interval_s].event == start_s)
-        axes.plot(minutes(event), event.estimated, **style)  # type: ignore[arg-type]
+        axes.plot(minutes(event), event.estimated, **style)
     title = f"Event of {format_instant(start_s)[:16].replace('T', ' ')} UTC"
     axes.set(title=title, xlabel="minutes", ylabel="mm/h (bars: gauge)", ylim=(0, None))
 
@@ -71,7 +74,7 @@ def _cumulative(axes: Axes, check: Check, interval_s: int) -> None:
         own = paired[interval_s].both_known
         lines += axes.plot(
             (own.end_s - both.end_s[0]) / per_unit, own.estimated.cumsum() * interval_s / 3600, **style
-        )  # type: ignore[arg-type]
+        )
     for text in axes.legend(
         lines, ["gauge", *(model for model, _, _ in _lines(check))], frameon=False
     ).get_texts():

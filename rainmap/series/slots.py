@@ -40,7 +40,7 @@ class Slots:
     @property
     def trust(self) -> np.ndarray:
         """The share of the rainy sound that noise left readable."""
-        return _ratio(self.sums[:, 2], self.sums[:, 1])
+        return np.sqrt(_ratio(self.sums[:, 2], self.sums[:, 1]))
 
     @property
     def mean_square(self) -> np.ndarray:
@@ -108,7 +108,7 @@ def pool(summary: Summary, readings: Readings, slot_s: int, *, after_s: float = 
     """
     heard = summary["heard_s"] > 0
     wet = readings.wet.clip(1e-4, 1 - 1e-4)
-    rainy, dry = wet * np.maximum(readings.trust, 1e-4), 1 - wet
+    rainy, dry = wet * np.maximum(readings.trust, 1e-3) ** 2, 1 - wet
     scalars = [
         np.ones_like(wet),
         wet,

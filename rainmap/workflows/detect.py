@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from os import PathLike as OsPath
 from pathlib import Path
 
@@ -63,10 +64,7 @@ def detect(
     estimator, listed = load_model(model), list(files)
     work_s = np.cumsum([_work_s(path) for path in listed]) * (1 + 1e4 * estimator.front_end.extra_cost)
     cuts = [0, *np.flatnonzero(np.diff(work_s // _BATCH_WORK_S)) + 1, len(listed)]
-    batches = [
-        _Batch(listed[a:b], estimator.folder, cache_folder(cache))
-        for a, b in zip(cuts, cuts[1:], strict=False)
-    ]
+    batches = [_Batch(listed[a:b], estimator.folder, cache_folder(cache)) for a, b in pairwise(cuts)]
     with progress("Listening", len(listed)) as advance:
         count = worker_count(workers, work_s=work_s[-1])
         results = list(

@@ -17,10 +17,10 @@ from rainmap.core.time import parse_zone
 from rainmap.core.units import format_duration, parse_duration_s
 from rainmap.io.catchments import read_catchments
 from rainmap.io.exports.job import BLOCK_VALUES
-from rainmap.io.exports.text import as_text
 from rainmap.io.fields import is_field, open_field
 from rainmap.io.netcdf import edges_of, to_datetime64
 from rainmap.io.series import read_series
+from rainmap.io.spreadsheets import as_text
 from rainmap.series.gaps import Reader
 from rainmap.series.storms import PEAK_MINUTES, find_storms, storm_statistics
 from rainmap.spatial.areas import whole_area

@@ -27,8 +27,8 @@ from rainmap.io.exports.configs import CONFIG
 from rainmap.io.exports.folder import publishing
 from rainmap.io.exports.formats import find_format
 from rainmap.io.exports.job import Format, Job, Sums
-from rainmap.io.exports.text import as_text
 from rainmap.io.fields import Field, open_field
+from rainmap.io.spreadsheets import as_text
 from rainmap.reports.export import describe_export
 from rainmap.series.gaps import Filling, GapFiller
 from rainmap.spatial.areas import Areas
@@ -93,7 +93,7 @@ def export(
     given = {"catchments": catchments, "like": like, "crs": crs, "res": res, "timezone": timezone}
     given |= {"start": start, "end": end, "model_start": model_start, "model_end": model_end}
     given = {key: str(value) if hasattr(value, "isoformat") else value for key, value in given.items()}
-    record: dict[str, Any] = provenance("grid", "export", grid=grid, to=name, out=out, **given)
+    record: dict[str, Any] = provenance("export", "export", grid=grid, to=name, out=out, **given)
     with ExitStack() as stack:
         field = stack.enter_context(open_field(grid))
         other = None if fill_from is None else stack.enter_context(open_field(fill_from))

@@ -16,20 +16,29 @@ from rainmap.workflows.training_sounds import HEAVIEST_MM_H, Files, LabelledFile
 
 N_FRAMES = 60_000
 
-_DATA = """They combine real clips, simulated rain and synthetic noise at 8 to 44.1 kHz, at many gains, with
-clipping, and through Vorbis and MP3. Intensity was learnt from simulated rain alone, at 1.5 to 200 mm/h on random surfaces."""
-_SCORES = """These weights learnt from every clip. The scores in `docs/evidence.md` come from models built the same
-way with whole source recordings left out, and from simulated sites that no model met."""
-_LIMITS = """No real sound with a measured rain rate was available, so the scale is an assumption until a station is
-calibrated. Snow and hail are not measured. Automatic gain control and noise reduction spoil the level."""
-_REBUILDING = """```console
+_DATA = """\
+They combine real clips, simulated rain and synthetic noise at 8 to 44.1 kHz, at many gains, with
+clipping, and through Vorbis and MP3. Intensity was learnt from simulated rain alone, at 1.5 to 200
+mm/h on random surfaces."""
+_SCORES = """\
+These weights learnt from every clip. The scores in `docs/evidence.md` come from models built the
+same way with whole source recordings left out, and from simulated sites that no model met."""
+_LIMITS = """\
+No real sound with a measured rain rate was available, so the scale is an assumption until a station
+is calibrated. Snow and hail are not measured. Automatic gain control and noise reduction spoil the
+level."""
+_REBUILDING = """\
+```console
 python -m rainmap.workflows.shipped ../shared/data/audio
 ```
 
-Each subfolder holds clips and a `labels.csv` with the columns `file`, `rain` (0 or 1) and `group` (the source recording)."""
-_SETS = """ESC-10, cut and labelled by Karol J. Piczak (doi:10.7910/DVN/YDEPUT, CC BY 3.0); the Jura forest recordings of
-the scikit-maad developers (BSD 3-Clause), model-labelled as dry; and ambience recordings from Freesound, SoundBible,
-OpenGameArt and LibriSpeech, labelled by their titles, of which three with thunder are model-labelled. The clips' makers:
+It needs `rainmap[torch]`, and takes about half an hour on two cores. Each subfolder holds clips and
+a `labels.csv` with the columns `file`, `rain` (0 or 1) and `group` (the source recording)."""
+_SETS = """\
+ESC-10, cut and labelled by Karol J. Piczak (doi:10.7910/DVN/YDEPUT, CC BY 3.0); the Jura forest
+recordings of the scikit-maad developers (BSD 3-Clause), model-labelled as dry; and ambience
+recordings from Freesound, SoundBible, OpenGameArt and LibriSpeech, labelled by their titles, of
+which three with thunder are model-labelled. The clips' makers:
 """
 
 

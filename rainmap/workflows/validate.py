@@ -108,7 +108,7 @@ def validate(
     )
 
     checks: dict[str, Check] = {}
-    for label, estimator in models.items():
+    for label in models:
         _check_model(
             checks, label, models, inventory, choice, cache=cache, workers=workers, illustrate=out is not None
         )
@@ -122,8 +122,8 @@ def validate(
             training["series"] = given.attrs.get("model_training", "its training is not stated")
     if not checks:
         raise RainmapError(
-            f"No recorder has a gauge within {SAME_SITE_M:.0f} m that ran at the same time, other than in the rain that "
-            "the model learnt from. `rainmap inspect` shows each station's periods."
+            f"No recorder has a gauge within {SAME_SITE_M:.0f} m that ran at the same time, other than in the rain "
+            "that the model learnt from. `rainmap inspect` shows each station's periods."
         )
 
     found = [checks[row.name] for row in rows if row.name in checks]

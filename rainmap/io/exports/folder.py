@@ -103,7 +103,7 @@ def _listed(manifest: Path) -> dict[str, list[str]]:
         return {}
     try:
         record = json.loads(manifest.read_text(encoding="utf-8"))
-        check_format("grid", record["format_version"], manifest)
+        check_format("export", record["format_version"], manifest)
         files = {str(file): list(checksums) for file, checksums in record["files"].items()}
     except (ValueError, LookupError, TypeError, AttributeError):
         raise RainmapError(

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable
 from contextlib import ExitStack
 from datetime import datetime
@@ -17,18 +16,13 @@ import pyarrow.csv
 
 from rainmap.core.flags import Flag
 from rainmap.io.exports.job import Blocks, Job, Sums, Writer
-from rainmap.io.series_tables import _RISKY
+from rainmap.io.spreadsheets import as_text
 
 # SWMM reads a whole file once for each gauge in it, so its time grows with the square of their number.
 GAUGES_PER_FILE = 100
 _SHORT_LINES = 100_000
 
 _FIELDS = ("year", "month", "day", "hour", "minute")
-
-
-def as_text(name: str) -> str:
-    """A name that a spreadsheet shows, and does not run."""
-    return re.sub(f"^(?={_RISKY})", "'", name)
 
 
 def _numbers(values: np.ndarray) -> pa.Array:

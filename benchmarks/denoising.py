@@ -1,0 +1,91 @@
+"""The error that real noise adds at simulated stations, with the denoiser and without it.
+
+The same rain is heard clean, and with real noise in a fifth of the time. `detectors` is a folder from
+``detection.py train`` that never met the ESC-10 clips, which are the noise here.
+"""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import typer
+
+from rainmap.core.sound import ArraySound, join_summaries
+from rainmap.models.estimator import Estimator
+from rainmap.models.rates import slot_rates
+from rainmap.models.store import SHIPPED, load_model
+from rainmap.series.aggregation import aggregate
+from rainmap.series.slots import pool
+from rainmap.simulation.network import Network, Site
+from rainmap.simulation.storms import Storm
+from rainmap.workflows.shipped import labelled_clips
+from rainmap.workflows.simulate import recorded_noise
+
+
+def five_minute_rates(network: Network, model: Estimator) -> dict[str, np.ndarray]:
+    recordings = network.recordings(network.sites[0])
+    frames = join_summaries(
+        (s, model.front_end.listen(ArraySound(x, network.sample_rate))) for s, x in recordings
+    )
+    readings = model.read(frames, 0.0)
+    verdict_only = replace(readings, trust=np.ones(len(frames)), noise=1.0)
+    # Without any denoising, wet or dry is still decided, but for the minute: all of its frames count alike.
+    by_minute = pd.Series(readings.wet).groupby(frames["start_s"] // 60).transform("mean").to_numpy()
+    variants = {
+        "whole denoiser": readings,
+        "rejection alone": verdict_only,
+        "no denoiser": replace(verdict_only, wet=by_minute),
+    }
+    return {
+        name: 12 * aggregate(slot_rates(pool(frames, found, 60), model), network.edges_s[::5]).depth
+        for name, found in variants.items()
+    }
+
+
+def main(detectors: Path, data: Path = Path("../shared/data"), stations: int = 24) -> None:
+    labels, rng, rows = labelled_clips(data / "audio"), np.random.default_rng(0), []
+    noise = recorded_noise(labels.query("rain == 0 and set == 'esc10'")["path"].tolist(), 16_000, rng)
+    with tempfile.TemporaryDirectory() as folder:
+        for source in (SHIPPED / "default", detectors):
+            shutil.copytree(source, folder, dirs_exist_ok=True)
+        model = load_model(folder)
+    for seed in range(stations):
+        site, storm = (
+            Site(name="A", x_m=0, y_m=0, seed=seed),
+            Storm(start_s=600, duration_s=3600, mean_mm_h=10, seed=seed),
+        )
+        network = Network(
+            sites=[site], storms=[storm], start_s=0, n_minutes=80, listen_s=20, noise_sources=[noise]
+        )
+        true = 12 * network.true_mm(site).reshape(-1, 5).sum(axis=1)
+        clean, noisy = (five_minute_rates(replace(network, noise_share=share), model) for share in (0, 0.2))
+        for name in clean:
+            scale = true.sum() / np.nansum(clean[name])  # Each site is calibrated on its clean sound.
+            rows.append(
+                pd.DataFrame(
+                    {
+                        "denoiser": name,
+                        "true": true,
+                        "clean": scale * clean[name],
+                        "noisy": scale * noisy[name],
+                    }
+                )
+            )
+
+    print("Simulated, at 5 minutes, in mm/h. The added error is the estimate with noise less that without.")
+    for name, table in pd.concat(rows).groupby("denoiser"):
+        added = table["noisy"] - table["clean"]
+        clean_rmse, noisy_rmse = (
+            ((table[kind] - table["true"]) ** 2).mean() ** 0.5 for kind in ("clean", "noisy")
+        )
+        print(
+            f"{name:>15}: added RMSE {(added**2).mean() ** 0.5:.2f}, added MAE {added.abs().mean():.2f}; "
+            f"RMSE against the truth {clean_rmse:.2f} clean, {noisy_rmse:.2f} noisy; {added.isna().sum()} of {len(added)} unknown"
+        )
+
+
+if __name__ == "__main__":
+    typer.run(main)
