@@ -32,7 +32,7 @@ def five_minute_rates(network: Network, model: Estimator) -> dict[str, np.ndarra
     )
     readings = model.read(frames, 0.0)
     verdict_only = replace(readings, trust=np.ones(len(frames)), noise=1.0)
-    # Without any denoising, wet or dry is still decided, but for the minute: all of its frames count alike.
+    # Without denoising, wet or dry is decided for the minute, and all of its frames count alike.
     by_minute = pd.Series(readings.wet).groupby(frames["start_s"] // 60).transform("mean").to_numpy()
     variants = {
         "whole denoiser": readings,
@@ -83,7 +83,8 @@ def main(detectors: Path, data: Path = Path("../shared/data"), stations: int = 2
         )
         print(
             f"{name:>15}: added RMSE {(added**2).mean() ** 0.5:.2f}, added MAE {added.abs().mean():.2f}; "
-            f"RMSE against the truth {clean_rmse:.2f} clean, {noisy_rmse:.2f} noisy; {added.isna().sum()} of {len(added)} unknown"
+            f"RMSE against the truth {clean_rmse:.2f} clean, {noisy_rmse:.2f} noisy; "
+            f"{added.isna().sum()} of {len(added)} unknown"
         )
 
 

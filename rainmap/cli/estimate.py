@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from rainmap.cli.options import Cache, End, Model, Start, Stations, Timezone, Workers
+from rainmap.cli.options import Cache, End, Model, Scheduler, Start, Stations, Timezone, Workers
 from rainmap.cli.terminal import format_table, note
 
 
@@ -29,6 +29,7 @@ def estimate(
     ] = 0.0,
     cache: Cache = None,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Turn recordings and gauge logs into a station series."""
     options = dict(locals())

@@ -19,3 +19,6 @@ Workers = Annotated[
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 Start = Annotated[str | None, typer.Option(help="Leave out what is earlier, such as 2024-06-01T12:00 (UTC).")]
 End = Annotated[str | None, typer.Option(help="Leave out what is later.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers do the work.")
+]

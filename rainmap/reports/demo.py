@@ -45,13 +45,19 @@ def map_beside_truth(field: xr.Dataset, truth: xr.Dataset, series: xr.Dataset) -
 
     for grid, label, colour in ((truth, "simulated truth", "0.25"), (field, "rainmap", "tab:blue")):
         minutes = (grid["time"] - truth["time"][0]) / np.timedelta64(1, "m") + 1
+        mean = grid[["rainfall", "rainfall_rate"]].mean(("x", "y"))
         time_axes.plot(
             minutes,
-            grid["rainfall_rate"].mean(("x", "y")),
+            mean["rainfall_rate"],
             color=colour,
-            label=f"{label}: {float(grid['rainfall'].mean(('x', 'y')).sum()):.1f} mm",
+            label=f"{label}: {float(mean['rainfall'].sum()):.1f} mm",
         )
-    time_axes.set(title="Mean rate over the area", xlabel="minutes", ylabel="mm/h", ylim=(0, None))
+    time_axes.set(
+        title="Mean rate over the area",
+        xlabel="minutes",
+        ylabel="mm/h",
+        ylim=(0, 1.2 * time_axes.get_ylim()[1]),
+    )
     time_axes.axvspan(last + 1 - _SHOWN_MIN, last + 1, color="0.9", zorder=0)
-    time_axes.legend(frameon=False)
+    time_axes.legend(frameon=False, loc="upper right")
     return figure

@@ -23,6 +23,7 @@ from rainmap.series.clocks import offset_at
 from rainmap.series.gauges import typical_step_s
 from rainmap.workflows.evidence import Inventory, gather, take_inventory
 from rainmap.workflows.ladder import calibrate_network, read_choice
+from rainmap.workflows.scheduling import on_cluster
 from rainmap.workflows.station_series import station_series
 
 logger = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ def estimate(
     min_coverage: float = 0.0,
     cache: PathLike | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
 ) -> xr.Dataset:
     """Estimate the rain at every station of a table.
 
@@ -71,6 +73,8 @@ def estimate(
         The folder for summaries. By default $RAINMAP_CACHE, else the user's cache folder.
     workers
         Processes that listen. By default every core, if the job is large enough to gain.
+    scheduler
+        The address of a Dask scheduler whose workers listen in place of this computer.
 
     Returns
     -------
@@ -92,7 +96,8 @@ def estimate(
     interval_s = interval_s or _natural_interval_s(inventory)
     _edges_s(inventory, interval_s, period_s, {})  # Refuses a series that is too long, before any listening.
 
-    evidence = gather(inventory, estimator, slot_s=math.gcd(interval_s, 60), cache=cache, workers=workers)
+    with on_cluster(scheduler):
+        evidence = gather(inventory, estimator, slot_s=math.gcd(interval_s, 60), cache=cache, workers=workers)
     fitted = calibrate_network(evidence, estimator, choice)
     for finding in findings(fitted):
         logger.warning("%s", finding)

@@ -21,7 +21,7 @@ from rainmap.io.summaries import SUFFIX, read_summary
 from rainmap.models.estimator import Estimator
 from rainmap.models.store import load_model
 from rainmap.series.slots import Slots, merge, pool
-from rainmap.workflows.scheduling import run_batches, worker_count
+from rainmap.workflows.scheduling import cluster, run_batches, worker_count
 
 _BATCH_WORK_S = 0.5
 _IN_MEMORY_BYTES = 2**24
@@ -37,9 +37,10 @@ class _Batch:
     recordings: Sequence[Recording]
     after_s: float  # Where earlier batches end.
     gain_db: float
-    model: Path
+    model: Path | str  # Its folder, or the name under which a cluster's workers hold it.
     slot_s: int
     cache: Path
+    folder: Path  # To which the recordings' paths are relative.
 
 
 def summary_of(path: Path, front_end: FrontEnd, cache: Path) -> Summary:
@@ -98,8 +99,13 @@ def listen_to_stations(
     workers: int | None,
 ) -> tuple[list[Slots | None], list[FileReport]]:
     """Each station's slots, None if nothing was heard there, and a report on each file that has a fault."""
+    place: Path | str = model.folder
+    if client := cluster.get():
+        from rainmap.workflows.cluster import share_folder
+
+        share_folder(client, model.folder, place := f"rainmap-model-{model.digest}")
     batches = [
-        _Batch(index, files, after_s, gain_of(files[0], station), model.folder, slot_s, cache)
+        _Batch(index, files, after_s, gain_of(files[0], station), place, slot_s, cache, Path.cwd())
         for index, station in enumerate(stations)
         for files, after_s in _in_batches(recordings[index], model.front_end)
     ]
@@ -153,12 +159,21 @@ def _in_batches(
 
 
 def _listen(batch: _Batch) -> tuple[Slots | None, list[FileReport]]:
-    model = load_model(batch.model)
+    if isinstance(batch.model, str):
+        from rainmap.workflows.cluster import shared_folder
+
+        model = load_model(shared_folder(batch.model))
+        if not (first := batch.folder / batch.recordings[0].path).parent.exists():
+            raise RainmapError(
+                f"A worker cannot see {first.parent}. Mount the recordings at the same path on every worker."
+            )
+    else:
+        model = load_model(batch.model)
     front_end = model.front_end_at(batch.gain_db)
     parts, reports = [], []
     for recording in batch.recordings:
         try:
-            summary = summary_of(recording.path, front_end, batch.cache)
+            summary = summary_of(batch.folder / recording.path, front_end, batch.cache)
         except BadRecording as error:
             reports.append(FileReport(recording.path, "skipped", str(error)))
             continue

@@ -1,8 +1,11 @@
-"""Running independent batches with Dask, in this process or on the local cores."""
+"""Running independent batches with Dask, in this process, on the local cores or on a cluster."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import dask.local
@@ -21,6 +24,24 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 # loky replaces a worker whose memory has grown, which loses nothing and asks nothing of the user.
 warnings.filterwarnings("ignore", "A worker was restarted", UserWarning)
+
+cluster: ContextVar[Any] = ContextVar("cluster", default=None)  # A distributed.Client.
+
+
+@contextmanager
+def on_cluster(address: str | None) -> Iterator[None]:
+    """Send the batches of this block to the Dask scheduler at `address`, if there is one."""
+    if address is None:
+        yield
+        return
+    from rainmap.workflows.cluster import connected
+
+    with connected(address) as client:
+        token = cluster.set(client)
+        try:
+            yield
+        finally:
+            cluster.reset(token)
 
 
 def worker_count(workers: int | None, *, work_s: float) -> int:
@@ -44,10 +65,17 @@ def run_batches(
     *,
     workers: int,
     done: Callable[[Job], None] = lambda job: None,
+    at_once: int = _JOBS_PER_GRAPH,
 ) -> Iterator[Result]:
-    """Results in the order of `jobs`. Graphs are built a stretch at a time, so they stay small."""
+    """Results in the order of `jobs`. Graphs are built `at_once` jobs at a time, so they and their results stay small."""
     remaining = iter(jobs)
-    while stretch := {f"batch-{i}": job for i, job in enumerate(islice(remaining, _JOBS_PER_GRAPH))}:
+    if client := cluster.get():
+        from rainmap.workflows.cluster import compute
+
+        while some := list(islice(remaining, max(at_once, 4 * sum(client.nthreads().values())))):
+            yield from compute(client, function, some, done)
+        return
+    while stretch := {f"batch-{i}": job for i, job in enumerate(islice(remaining, at_once))}:
         graph = {key: Task(key, function, job) for key, job in stretch.items()}
 
         def finished(key: str, *_: Any, stretch: dict[str, Job] = stretch) -> None:
@@ -62,7 +90,8 @@ def _compute(graph: dict[str, Task], workers: int, finished: Callable[..., None]
         with threadpool_limits(1, "blas"):
             return dask.local.get_sync(graph, list(graph), callbacks=callbacks)
     # Unlike multiprocessing, loky never runs the caller's script again, so scripts need no main guard.
-    pool = loky.get_reusable_executor(workers, env=_ONE_THREAD)
+    # Naming the folder gets new workers after a change of it, so that relative paths keep their meaning.
+    pool = loky.get_reusable_executor(workers, env=_ONE_THREAD | {"PWD": str(Path.cwd())})
     try:
         return dask.local.get_async(
             pool.submit, 2 * workers, graph, list(graph), chunksize=1, callbacks=callbacks
