@@ -11,13 +11,43 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.version import __version__
 
 if TYPE_CHECKING:
+    from rainmap.workflows.calibrate import calibrate
+    from rainmap.workflows.crossval import crossval
     from rainmap.workflows.demo import demo
+    from rainmap.workflows.detect import detect
     from rainmap.workflows.estimate import estimate
+    from rainmap.workflows.events import events
+    from rainmap.workflows.export import export
     from rainmap.workflows.grid import grid
+    from rainmap.workflows.init import init
     from rainmap.workflows.inspect import inspect
+    from rainmap.workflows.plot import plot
+    from rainmap.workflows.record import record
+    from rainmap.workflows.run import run
     from rainmap.workflows.simulate import simulate
+    from rainmap.workflows.train import train
+    from rainmap.workflows.validate import validate
 
-__all__ = ["RainmapError", "__version__", "demo", "estimate", "grid", "inspect", "simulate"]
+__all__ = [
+    "RainmapError",
+    "__version__",
+    "calibrate",
+    "crossval",
+    "demo",
+    "detect",
+    "estimate",
+    "events",
+    "export",
+    "grid",
+    "init",
+    "inspect",
+    "plot",
+    "record",
+    "run",
+    "simulate",
+    "train",
+    "validate",
+]
 
 # In the order that `rainmap --help` lists them.
 COMMANDS = (

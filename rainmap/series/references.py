@@ -78,3 +78,16 @@ def without(record: GaugeRecord, hidden: np.ndarray) -> GaugeRecord:
         end_s=record.end_s[~hidden],
         depth_mm=record.depth_mm[~hidden],
     )
+
+
+def cut_dry_rows(record: GaugeRecord, times_s: np.ndarray) -> GaugeRecord:
+    """Split the dry rows at these instants: every part of a dry sum is known, as no part of a wet one is."""
+    dry = np.column_stack([record.start_s, record.end_s])[record.depth_mm == 0]
+    cuts_s = np.setdiff1d(times_s[within(dry, times_s)], record.start_s)
+    rows = np.searchsorted(record.start_s, cuts_s)
+    return replace(
+        record,
+        start_s=np.insert(record.start_s, rows, cuts_s),
+        end_s=np.insert(record.end_s, rows - 1, cuts_s),
+        depth_mm=np.insert(record.depth_mm, rows, 0),
+    )

@@ -15,7 +15,7 @@ from rainmap.io.cache import cache_folder
 from rainmap.io.gauges import read_gauge
 from rainmap.io.recordings import find_recordings
 from rainmap.models.estimator import Estimator
-from rainmap.series.references import without
+from rainmap.series.references import cut_dry_rows, without
 from rainmap.series.slots import Slots
 from rainmap.workflows.listening import listen_to_stations
 
@@ -68,6 +68,7 @@ def take_inventory(
         found, audio_reports = find_recordings(station)
         gauge, gauge_reports = read_gauge(station) if station.gauge else (None, [])
         if gauge is not None and station.exclude:
+            gauge = cut_dry_rows(gauge, np.ravel(station.exclude))
             gauge = without(gauge, is_excluded(station, gauge.start_s, gauge.end_s))
         inventory.recordings.append(
             [r for r in found if r.start_s < period_s[1] and r.start_s + r.duration_s > period_s[0]]

@@ -67,7 +67,7 @@ def run_batches(
     done: Callable[[Job], None] = lambda job: None,
     at_once: int = _JOBS_PER_GRAPH,
 ) -> Iterator[Result]:
-    """Results in the order of `jobs`. Graphs are built `at_once` jobs at a time, so they and their results stay small."""
+    """Results in the order of `jobs`. A graph holds only `at_once` jobs, so it and its results stay small."""
     remaining = iter(jobs)
     if client := cluster.get():
         from rainmap.workflows.cluster import compute

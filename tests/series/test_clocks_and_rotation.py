@@ -4,7 +4,7 @@ import pytest
 from rainmap.core.calibration import Clock
 from rainmap.core.stations import GaugeRecord
 from rainmap.series.clocks import find_clock, offset_at
-from rainmap.series.references import window_edges_s
+from rainmap.series.references import cut_dry_rows, window_edges_s
 from rainmap.series.rotation import fit_rotation, rotate
 from rainmap.simulation.gauges import tipped_mm
 from rainmap.simulation.randomness import wandering
@@ -58,6 +58,20 @@ def test_windows_never_cut_a_long_wet_row():
         start_s=bounds[:-1], end_s=bounds[1:], depth_mm=np.array([0, 3.0, 0]), resolution_mm=0.2
     )
     assert window_edges_s(record, 0, 4400, 300).tolist() == [0, 300, 420, 4020, 4200, 4500]
+
+
+def test_only_dry_rows_are_cut():
+    bounds = np.array([0.0, 100, 200])
+    record = GaugeRecord(
+        start_s=bounds[:-1], end_s=bounds[1:], depth_mm=np.array([0, 3.0]), resolution_mm=0.2
+    )
+    cut = cut_dry_rows(record, np.array([0, 30, 60, 150.0]))
+    assert np.column_stack([cut.start_s, cut.end_s, cut.depth_mm]).tolist() == [
+        [0, 30, 0],
+        [30, 60, 0],
+        [60, 100, 0],
+        [100, 200, 3],
+    ]
 
 
 def test_rotation_on_a_hand_calculated_line():
