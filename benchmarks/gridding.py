@@ -31,7 +31,7 @@ NETWORKS = ("singapore", "gothenburg", "radar_florida", "amsterdam_pws", "amster
 def wet_steps(rain):
     count, wet = np.isfinite(rain).sum(axis=1), (rain > 0).sum(axis=1)
     steps = np.flatnonzero((count >= 6) & (wet >= 2) & (wet >= 0.05 * count))
-    return steps[np.linspace(0, steps.size - 1, min(steps.size, MAX_STEPS)).astype(int)]
+    return steps[np.linspace(0, steps.size - 1, min(steps.size, MAX_STEPS)).round().astype(int)]
 
 
 def inverse_distance(positions, rain):
@@ -58,7 +58,7 @@ def score_network(data, name, options):
     source = xr.load_dataset(folder / "rain.nc")
     clean = source["rainfall"].where(source["qc_flag"] == 0) if "qc_flag" in source else source["rainfall"]
     given = source[["rainfall"]] if name == "amsterdam_raw" else clean.to_dataset()
-    steps = wet_steps(clean.values)
+    steps = wet_steps(given["rainfall"].values)
     with map_inputs(given, stations=folder / "stations.csv") as inputs:
         methods = ["spacetime", "ordinary"]
         ours = held_out(inputs, steps, methods, folds=FOLDS, past_only=options.past_only)

@@ -22,6 +22,8 @@ from rainmap.spatial.variogram import MIN_STATIONS, distances_m
 
 QUANTILES = ("rainfall_p05", "rainfall_p95")
 MEMBERS = "rainfall_members"
+# Of a calibrated station's error: what its neighbours share, so that a learnt spread lacks it. Our choice.
+_UNSEEN_ERROR = 0.4
 
 
 class Frame(NamedTuple):
@@ -136,7 +138,8 @@ class RainField:
     ) -> Iterator[Frame]:
         # The stations' own errors are mapped like the rain, as if they erred together: a model's error does.
         has_error = bool(readings.error.any())
-        layers = [readings.rainfall, *([readings.error] if has_error else [])]
+        unseen = np.where(self._instruments.trusted & bool(self._fit.spread.rates_mm_h), _UNSEEN_ERROR, 1)
+        layers = [readings.rainfall, *([readings.error * unseen] if has_error else [])]
         if self._radar:
             layers.append(drift.radar_layer(self._fit, readings))
             slopes = drift.slopes(self._fit, drift.contrasts(readings, self._instruments))

@@ -21,6 +21,7 @@ from rainmap.spatial.variogram import PairDifferences, Variogram, fit_variogram,
 _MIN_STATIONS, _MIN_READINGS = 5, 100
 _MAX_STEP_S = 1800
 _MAX_STATIONS, _MAX_FAR_LAG_STATIONS = 1500, 600
+_MAX_TRIED = 120  # Instruments in one trial. The cost grows with their cube, and the far ones add nothing.
 _USUAL_RANGE_M = 7000.0
 _MIN_GAIN = 0.003  # Of the RMSE. Less is taken for chance.
 # How much to cross-validate, in units of about a millisecond. Work is counted, not timed, so runs repeat.
@@ -50,13 +51,16 @@ class Trials:
         # An uncalibrated microphone is no truth to aim at, unless there is next to nothing else.
         trusted = instruments.trusted & survey.reports
         self._judges = trusted if trusted.sum() >= 3 else survey.reports
+        self._credit = 1 / (
+            1 + instruments.extra_variance / 0.1
+        )  # A precise instrument's verdict counts more.
         self._tracker: Tracker | None = None
         self._velocities: dict[tuple[int, int, int], np.ndarray] = {}
         # In a small network, a motion found with a station's help would flatter the estimate at it.
         self.folds = int(np.clip(110 // max(self.n_sites, 1), 1, min(max(self.n_sites, 1), 6)))
 
     def sample(self, fit: MapFit, work: float, folds: int = 1) -> list[tuple[Readings, float]]:
-        n = int(self._survey.reports.sum())
+        n = min(int(self._survey.reports.sum()), _MAX_TRIED)
         each = folds * (0.7 + 6 * (n * len(fit.taps) / 500) ** 2.5 + fit.window * n * len(fit.taps) / 4000)
         return self._survey.sample(max(3, int(work / each)))
 
@@ -68,6 +72,8 @@ class Trials:
             layers = readings.rainfall[None]
             if readings.radar is not None:
                 layers = np.stack([readings.rainfall, drift.radar_layer(fit, readings)])
+            tried = self._district(readings.rainfall[rows], readings.first)
+            layers = np.where(tried, layers, np.nan)
             (estimated, *radar), variance = self._estimates(
                 fit, readings, layers, rows, folds if fit.motion else 1
             )
@@ -78,11 +84,25 @@ class Trials:
             count = np.isfinite(observed).sum(axis=1, keepdims=True)
             others = np.maximum(np.nansum(observed, axis=1, keepdims=True) - observed, 0) / (count - 1)
             scale = error_scale(rate, variance, others)
-            scored = np.isfinite(observed) & self._judges & (scale > 0)
+            scored = np.isfinite(observed) & self._judges & tried & (scale > 0)
             parts.append(
-                np.array([observed[scored], rate[scored], scale[scored], np.full(scored.sum(), weight)])
+                np.array(
+                    [
+                        observed[scored],
+                        rate[scored],
+                        scale[scored],
+                        weight * self._credit[scored.nonzero()[1]],
+                    ]
+                )
             )
         return LeftOut(*np.hstack(parts))
+
+    def _district(self, rainfall: np.ndarray, turn: int) -> np.ndarray:
+        """The reporting instruments nearest to one of the wet ones; in most networks, all of them."""
+        wet, positions_m = np.flatnonzero((rainfall > 0).any(axis=0)), self._instruments.positions_m
+        away_m = np.hypot(*(positions_m - positions_m[wet[turn % wet.size]]).T)
+        away_m[~np.isfinite(rainfall).any(axis=0)] += 1e7
+        return away_m.argsort(kind="stable").argsort() < _MAX_TRIED
 
     def _estimates(
         self, fit: MapFit, readings: Readings, layers: np.ndarray, rows: np.ndarray, folds: int

@@ -8,6 +8,7 @@ import xarray as xr
 
 _UNCALIBRATED_ERROR, _CALIBRATED_ERROR = 2.0, 0.4  # Where a microphone states none. Our choice.
 _SHARED = 0.5  # Of an uncalibrated microphone's error variance: the model's part, common to them all.
+_LASTING = 0.7  # Of a calibrated microphone's error variance: what does not average out over a few steps.
 _MEAN_SQUARE = 2.0  # Rain's mean square in units of its variance, which turns a relative error into a nugget.
 
 
@@ -94,15 +95,17 @@ class Instruments:
     def noise(self, which: np.ndarray, correlation: np.ndarray) -> np.ndarray | float:
         """The covariance of the errors of readings by the instruments `which`, as a share of the sill.
 
-        An uncalibrated microphone is off by a lasting factor, so its errors are correlated as the rain is.
+        A microphone is mostly off by a lasting factor, so its errors are correlated as the rain is.
         """
         extra = self.extra_variance[which]
         if not extra.any():
             return 0.0
-        lasting = np.sqrt(extra * ~self.trusted[which])
+        lasting = np.sqrt(extra * np.select([self.is_gauge, self.trusted], [0, _LASTING], 1)[which])
         noise = np.diag(extra - lasting**2)
         if lasting.any():
-            share = np.where(which[:, None] == which, 1, _SHARED)
+            share = np.where(
+                which[:, None] == which, 1, _SHARED * np.outer(~self.trusted[which], ~self.trusted[which])
+            )
             noise += np.outer(lasting, lasting) * share * (correlation + _MEAN_SQUARE - 1) / _MEAN_SQUARE
         return noise
 

@@ -12,7 +12,11 @@ from rainmap.spatial.motion import Tracker
 from rainmap.spatial.readings import PERIOD_S, Readings
 from rainmap.spatial.targets import Targets
 
-_WAVES = 128
+_WAVES = 192
+# Wavenumbers, in units of the range, are spread evenly over the decades and weighted by the spectrum of the
+# exponential correlation. Drawn from the spectrum, the short waves would be so few as to show as stripes.
+_WAVENUMBERS = np.geomspace(0.2, 200, _WAVES)
+_POWER = _WAVENUMBERS**3 / (1 + _WAVENUMBERS**2) ** 2
 _FADE_S = 2 * PERIOD_S
 
 
@@ -33,28 +37,25 @@ class Waves:
         velocity = [tracker.velocity(readings, s, fit.window) if tracker else np.zeros(2) for s in starts]
         travelled_m = np.repeat(velocity, fit.window, axis=0).cumsum(axis=0) * fit.step_s
 
+        strength = np.sqrt((fit.variogram.sill - fit.variogram.nugget) * _POWER / _POWER.sum())
         wavenumbers, amplitudes, age = [], [], np.arange(2 * self._size)
         for born in (0, 1):
             draws = np.array(
                 [
-                    self._random(0, member, number - 1 + born).normal(size=(6, _WAVES))
+                    self._random(0, member, number - 1 + born).normal(size=(5, _WAVES))
                     for member in range(members)
                 ]
             )
-            # A normal vector over a normal number has the spectrum of the exponential correlation.
-            spectrum = draws[:, :3] / np.abs(draws[:, 3:4]).clip(1e-3)
+            spectrum = _WAVENUMBERS * draws[:, :3] / np.linalg.norm(draws[:, :3], axis=1, keepdims=True)
             in_space = spectrum[:, :2] / fit.variogram.range_m
             since = age - born * self._size
             phase = since[:, None] * fit.step_s / fit.lifetime_s * spectrum[:, 2:]
             phase -= (travelled_m - travelled_m[born * self._size]) @ in_space
             envelope = np.sin(np.pi / 2 * since.clip(0) / self._size)[:, None]
             wavenumbers.append(in_space)
-            amplitudes.append(envelope * (draws[:, 4:5] + 1j * draws[:, 5:]) * np.exp(1j * phase))
+            amplitudes.append(envelope * strength * (draws[:, 3:4] + 1j * draws[:, 4:]) * np.exp(1j * phase))
         self._wavenumbers = np.concatenate(wavenumbers, axis=2)
-        strength = np.sqrt((fit.variogram.sill - fit.variogram.nugget) / _WAVES)
-        self._amplitudes = (strength * np.concatenate(amplitudes, axis=2)[:, self._size :]).astype(
-            np.complex64
-        )
+        self._amplitudes = np.concatenate(amplitudes, axis=2)[:, self._size :].astype(np.complex64)
         self._along: list[np.ndarray] = []
 
     def _random(self, purpose: int, member: int, number: int) -> np.random.Generator:

@@ -207,4 +207,4 @@ class ByDistance:
 
 def _by_inverse_distance(values: np.ndarray, apart_m: np.ndarray) -> np.ndarray:
     known, weights = np.isfinite(values[0]), 1 / (apart_m**2 + 1e-6)
-    return np.where(known, values, 0) @ weights / (known @ weights)
+    return np.where(known, values, 0) @ weights / np.maximum(known @ weights, 1e-300)

@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter
 import rainmap
 from rainmap.core.errors import RainmapError
 from rainmap.core.flags import Flag
+from rainmap.io.grids import read_grid
 from rainmap.io.series import build_series, write_series
 from rainmap.simulation.storms import Storm
 from rainmap.spatial.fit import MapFit
@@ -177,13 +178,23 @@ def test_errors_that_grow_with_the_reading_lose_no_water():
     assert volume(rainmap.grid(microphones(1, 3, "neighbours"), **CELLS)) == pytest.approx(1, abs=0.03)
 
 
+def test_a_network_of_simulated_recorders_keeps_the_true_volume(tmp_path):
+    rainmap.simulate(
+        tmp_path / "net", stations=8, gauges=3, duration="40min", listen="2s", summaries=True, workers=1
+    )
+    series = rainmap.estimate(tmp_path / "net" / "stations.csv", workers=1)
+    grid = rainmap.grid(series, like=tmp_path / "net" / "truth_grid.nc")
+    with read_grid(tmp_path / "net" / "truth_grid.nc") as truth:
+        assert grid["rainfall"].sum() / truth["rainfall"].sum() == pytest.approx(1, abs=0.1)
+
+
 def test_a_clipped_reading_is_a_lower_bound():
     series = microphones(1, 0, "gauge")
     clipped = (series["rainfall"].values > 0.5) & (np.arange(N) % 3 == 0)
     capped = series.assign(rainfall=series["rainfall"].where(~clipped, 0.5))
     flagged = capped.assign(flag=(("time", "station"), clipped * Flag.CLIPPED))
-    assert volume(rainmap.grid(capped, **CELLS)) < 0.9
-    assert volume(rainmap.grid(flagged, **CELLS)) == pytest.approx(1, abs=0.06)
+    as_exact, as_bound = (volume(rainmap.grid(one, method="ordinary", **CELLS)) for one in (capped, flagged))
+    assert as_exact < 0.9 and as_bound == pytest.approx(1, abs=0.05)
 
 
 def test_radar_in_any_form_improves_on_both_radar_and_stations(mapped, tmp_path):
