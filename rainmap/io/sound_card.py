@@ -69,6 +69,7 @@ class SoundCard:
         self._waiting: deque[tuple[float, np.ndarray, bool]] = deque()
         self._stream: Any = None
         self._end_s, self._is_lost = 0.0, False
+        self._last_sign_s = clock.steady_s()
         try:
             found = self._driver.query_devices(int(str(device)) if str(device).isdigit() else device, "input")
         except (ValueError, self._driver.PortAudioError) as error:
