@@ -1,15 +1,25 @@
 """Outputs that appear whole or not at all."""
 
+import functools
 import os
+import platform
+import re
 import shutil
+import time
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from rainmap.core.buckets import BucketPath
 from rainmap.core.errors import RainmapError, UsageError
 
 PathLike = str | os.PathLike[str]
+
+_HOST = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
+_DRAFT = re.compile(r"\.[\da-f]{12}\.part\.(?P<host>[\da-f]{8})-(?P<process>\d{1,9})\b")
+_ABANDONED_S = 7 * 86_400
 
 
 @contextmanager
@@ -19,9 +29,10 @@ def written_whole(path: PathLike) -> Iterator[Path]:
     The block may make a file or a folder there. A folder replaces only an empty folder.
     """
     target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex[:12]}.part{target.suffix}")
+    draft = target.with_name(f".{uuid.uuid4().hex[:12]}.part.{_HOST}-{os.getpid()}{target.suffix}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        _clear_abandoned_drafts(target.parent)
         yield draft
         if draft.is_dir() and target.is_dir():
             target.rmdir()
@@ -32,17 +43,35 @@ def written_whole(path: PathLike) -> Iterator[Path]:
             "Check the free space and permissions there, close any program that holds it, or write elsewhere."
         ) from error
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft, ignore_errors=True)
-        elif draft.exists():
-            draft.unlink()
+        _remove(draft)
+
+
+def _remove(draft: Path) -> None:
+    if draft.is_dir():
+        shutil.rmtree(draft, ignore_errors=True)
+    elif draft.exists():
+        draft.unlink()
+
+
+@functools.lru_cache(maxsize=4096)  # Once for each folder, however many files are written there.
+def _clear_abandoned_drafts(folder: Path) -> None:
+    """Remove what killed runs left. Whether another computer's run is alive shows only in its draft's age."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if draft := _DRAFT.match(entry.name):
+                import psutil
+
+                is_dead = draft["host"] == _HOST and not psutil.pid_exists(int(draft["process"]))
+                with suppress(OSError):
+                    if is_dead or time.time() - entry.stat().st_mtime > _ABANDONED_S:
+                        _remove(Path(entry))
 
 
 def refuse_overwriting(out: PathLike, inputs: Iterable[object]) -> None:
     """Stop before any work if `out` is one of the input files. Inputs that are not paths are passed over."""
     if not Path(out).exists():
         return
-    for source in inputs:
+    for source in (source for source in inputs if not isinstance(source, BucketPath)):
         if isinstance(source, str | os.PathLike) and Path(source).exists() and Path(out).samefile(source):
             raise UsageError(
                 f"--out {out} is also an input, and inputs are never changed. Choose another name."

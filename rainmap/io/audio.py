@@ -11,6 +11,7 @@ from typing import BinaryIO, Literal, Protocol
 import numpy as np
 import soundfile
 
+from rainmap.core.buckets import BucketPath
 from rainmap.core.errors import RainmapError
 from rainmap.core.sound import Sound
 from rainmap.io import recorder_metadata, wav
@@ -74,7 +75,7 @@ def read_header(path: Path) -> Header:
 @contextmanager
 def open_audio(path: Path) -> Iterator[NotedSound]:
     """Open a recording, or raise a RainmapError whose message is the reason."""
-    path = Path(path)
+    path = path if isinstance(path, BucketPath) else Path(path)
     with _opened(path) as file:
         header = _header(path, file)
         if header.refusal:
@@ -85,10 +86,20 @@ def open_audio(path: Path) -> Iterator[NotedSound]:
 
 
 def _opened(path: Path, buffering: int = -1) -> BinaryIO:
+    if isinstance(path, BucketPath):
+        return path.open("rb", buffering)
     try:
         return open(path, "rb", buffering)  # noqa: PTH123 - quicker than Path.open, for a million files.
     except OSError as error:
         raise RainmapError(f"It cannot be opened: {error.strerror}. Check its permissions.") from error
+
+
+def _source(path: Path, file: BinaryIO) -> Path | BinaryIO:
+    """What a library reads. It is quickest when it opens a local file itself."""
+    if not isinstance(path, BucketPath):
+        return path
+    file.seek(0)
+    return file
 
 
 @contextmanager
@@ -96,12 +107,12 @@ def _decoder(path: Path, file: BinaryIO, header: Header) -> Iterator[NotedSound]
     if isinstance(header.decoder, wav.WavLayout):
         yield wav.WavSound(file, header.decoder)
     elif header.decoder == "libsndfile":
-        with _sound_file(path) as opened:
+        with _sound_file(_source(path, file)) as opened:
             yield _LibsndfileSound(opened)
     else:
         from rainmap.io.containers import open_track
 
-        with open_track(path, header.duration_s) as sound:
+        with open_track(_source(path, file), header.duration_s) as sound:
             yield sound
 
 
@@ -145,18 +156,19 @@ def _header_by_content(path: Path, file: BinaryIO) -> Header:
             "It is in Wildlife Acoustics' own compression. Convert it to WAV with Kaleidoscope."
         )
     is_whole = not layout or layout.frames == layout.stated_frames
-    header = _libsndfile_header(path) if is_whole and head.startswith(_LIBSNDFILE_MARKS) else None
-    header = header or _ffmpeg_header(path)
+    source = _source(path, file)
+    header = _libsndfile_header(source) if is_whole and head.startswith(_LIBSNDFILE_MARKS) else None
+    header = header or _ffmpeg_header(source)
     if layout:
         header.metadata = recorder_metadata.from_chunks(layout.chunks)
     return header
 
 
-def _sound_file(path: Path) -> soundfile.SoundFile:
-    return soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path)
+def _sound_file(path: Path | BinaryIO) -> soundfile.SoundFile:
+    return soundfile.SoundFile(os.fsencode(path) if os.name == "posix" and isinstance(path, Path) else path)
 
 
-def _libsndfile_header(path: Path) -> Header | None:
+def _libsndfile_header(path: Path | BinaryIO) -> Header | None:
     """None unless the last stated sample is there: some firmware doubles a FLAC's length."""
     # TypeError: soundfile wants the layout of a file named .raw.
     with suppress(soundfile.SoundFileError, TypeError), _sound_file(path) as file:
@@ -169,7 +181,7 @@ def _libsndfile_header(path: Path) -> Header | None:
     return None
 
 
-def _ffmpeg_header(path: Path) -> Header:
+def _ffmpeg_header(path: Path | BinaryIO) -> Header:
     from rainmap.io.containers import read_track  # Deferred: PyAV is slow to load.
 
     track = read_track(path)

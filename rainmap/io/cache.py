@@ -9,6 +9,7 @@ from typing import Any
 
 import platformdirs
 
+from rainmap.core.buckets import BucketPath, StorageError, in_bucket
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.provenance import FORMAT_VERSIONS
@@ -18,7 +19,8 @@ from rainmap.io.summaries import SUFFIX, read_summary, write_summary
 
 def cache_folder(choice: PathLike | None) -> Path:
     """The user's choice, else $RAINMAP_CACHE, else the system's cache folder for this user."""
-    return Path(choice or os.environ.get("RAINMAP_CACHE") or platformdirs.user_cache_dir("rainmap")).resolve()
+    place = choice or os.environ.get("RAINMAP_CACHE") or platformdirs.user_cache_dir("rainmap")
+    return in_bucket(place) or Path(place).resolve()
 
 
 @dataclass(frozen=True)
@@ -30,24 +32,35 @@ class CacheEntry:
 
     @classmethod
     def of(cls, recording: Path, front_end: dict[str, Any], folder: Path) -> "CacheEntry":
-        status = recording.stat()
-        # The change time catches a file replaced by another of the same size and modification time.
-        identity = [os.fspath(recording.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
         key = hashlib.sha256(
-            json.dumps([identity, front_end, FORMAT_VERSIONS["summary"]], sort_keys=True).encode()
+            json.dumps([_identity(recording), front_end, FORMAT_VERSIONS["summary"]], sort_keys=True).encode()
         ).hexdigest()
         return cls(folder / key[:2] / (key[2:32] + SUFFIX), front_end)
 
     @classmethod
     def exists(cls, recording: Path, front_end: dict[str, Any], folder: Path) -> bool:
-        return recording.exists() and cls.of(recording, front_end, folder).path.exists()
+        """For guessing the work ahead. A bucket is not asked, which would take as long as the work."""
+        if isinstance(folder, BucketPath):
+            return False
+        is_there = isinstance(recording, BucketPath) or recording.exists()
+        return is_there and cls.of(recording, front_end, folder).path.exists()
 
     def load(self) -> Summary | None:
         """None if the entry is absent or damaged."""
         try:
             return read_summary(self.path)
+        except StorageError:
+            raise
         except (OSError, RainmapError):
             return None
 
     def store(self, summary: Summary) -> None:
         write_summary(summary, self.front_end, self.path)
+
+
+def _identity(recording: Path) -> list[str | int]:
+    if isinstance(recording, BucketPath):
+        return [str(recording), recording.size, recording.version]
+    status = recording.stat()
+    # The change time catches a file replaced by another of the same size and modification time.
+    return [os.fspath(recording.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]

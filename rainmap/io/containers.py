@@ -3,10 +3,10 @@
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -34,11 +34,15 @@ class Track:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path | BinaryIO) -> Iterator[Any]:
+    if not isinstance(path, Path):
+        path.seek(0)
     try:
-        container = av.open(f"file:{os.fspath(path)}", container_options=_OPTIONS, metadata_errors="replace")
+        source = f"file:{os.fspath(path)}" if isinstance(path, Path) else path
+        container = av.open(source, "r", container_options=_OPTIONS, metadata_errors="replace")
     except _FAULTS as error:
-        with path.open("rb") as file:
+        with path.open("rb") if isinstance(path, Path) else nullcontext(path) as file:
+            file.seek(0)
             if file.read(8)[4:] == b"ftyp":
                 raise RainmapError(
                     "It is unfinished: it was cut off before its index was written. Copy it again, or "
@@ -54,7 +58,7 @@ def _opened(path: Path) -> Iterator[Any]:
         yield container.streams.audio[0]
 
 
-def read_track(path: Path) -> Track:
+def read_track(path: Path | BinaryIO) -> Track:
     """Describe the track without decoding it. Its length is that of the packets that are really there."""
     with _opened(path) as stream:
         container, codec = stream.container, stream.codec_context
@@ -157,6 +161,6 @@ class ContainerSound:
 
 
 @contextmanager
-def open_track(path: Path, duration_s: float) -> Iterator[ContainerSound]:
+def open_track(path: Path | BinaryIO, duration_s: float) -> Iterator[ContainerSound]:
     with _opened(path) as stream:
         yield ContainerSound(stream, duration_s)

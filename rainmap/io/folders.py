@@ -1,9 +1,11 @@
 """The files that a folder, a glob or a file name stands for."""
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from rainmap.core.buckets import BucketPath, in_bucket
 from rainmap.core.files import PathLike
 
 _SYSTEM_FOLDERS = {"$recycle.bin", "system volume information", "__macosx", "@eadir", "lost+found"}
@@ -14,6 +16,9 @@ def matches(path: PathLike) -> Iterator[Path]:
 
     Only the part that does not exist is a pattern, so a folder may have brackets in its name.
     """
+    if bucket := in_bucket(path):  # A pattern is not tried, which would take a whole listing.
+        yield from [bucket] if _before_pattern(bucket).exists() else []
+        return
     path = Path(path)
     try:
         if path.exists():
@@ -21,10 +26,7 @@ def matches(path: PathLike) -> Iterator[Path]:
         elif root := next((parent for parent in path.parents if parent.is_dir()), None):
             pattern = path.relative_to(root).as_posix()
             if set(pattern) & set("*?["):
-                # Cards hold .WAV where people type *.wav.
-                suffix = path.suffix if path.suffix[1:].isalnum() else ""
-                any_case = "".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in suffix)
-                found = root.glob(pattern.removesuffix(suffix) + any_case)
+                found = root.glob(_any_case(pattern, path.suffix))
                 yield from (p for p in found if not any(map(_is_hidden, p.relative_to(root).parts)))
     except (OSError, ValueError):  # Not a name that this system allows, or not a pattern.
         return
@@ -35,6 +37,8 @@ def list_files(path: PathLike, suffixes: Collection[str]) -> list[Path]:
 
     A folder that cannot be listed is returned as if it were a file, so that its reader reports it.
     """
+    if bucket := in_bucket(path):
+        return _list_objects(bucket, suffixes)
     if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long.
         return [Path(path)]
     files: set[str] = set()
@@ -53,6 +57,35 @@ def list_files(path: PathLike, suffixes: Collection[str]) -> list[Path]:
                 files.update(folder + os.sep + name for name in wanted)
             seen.add(real)
     return [Path(file) for file in sorted(files)]
+
+
+def _list_objects(path: BucketPath, suffixes: Collection[str]) -> list[Path]:
+    root, found = path, path.objects()
+    if found == [path]:
+        return [*found]
+    if not found and (root := _before_pattern(path)) != path:
+        from fsspec.utils import glob_translate
+
+        pattern = _any_case(path.key, path.suffix)
+        wanted = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}")
+        found = [file for file in root.objects() if wanted.match(file.key)]
+    return [
+        file
+        for file in sorted(found, key=str)
+        if ending(file.name) in suffixes and not any(map(_is_hidden, file.key[len(root.key) :].split("/")))
+    ]
+
+
+def _before_pattern(path: BucketPath) -> BucketPath:
+    return BucketPath(re.sub(r"/[^/]*[*?[].*", "", path.key))
+
+
+def _any_case(pattern: str, suffix: str) -> str:
+    """Cards hold .WAV where people type *.wav."""
+    suffix = suffix if suffix[1:].isalnum() else ""
+    return pattern.removesuffix(suffix) + "".join(
+        f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in suffix
+    )
 
 
 def ending(name: str) -> str:

@@ -81,8 +81,8 @@ def from_tags(tags: Mapping[str, str], duration_s: float) -> Metadata:
 def read_audiomoth_settings(folder: Path) -> dict[str, str]:
     """The CONFIG.TXT in a folder or, as with daily folders, above it. It may describe another unit."""
     for path in (folder / "CONFIG.TXT", folder.parent / "CONFIG.TXT"):
-        with suppress(OSError), path.open("rb") as file:
-            return _fields(_text(file.read(16_384)))
+        with suppress(OSError):
+            return _fields(_text(path.read_bytes()[:16_384]))
     return {}
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rainmap.core.buckets import BucketPath, StorageError, in_bucket, overlapped
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.stations import FileReport, Recording, Station
@@ -119,10 +120,11 @@ def examine_audio(paths: Iterable[Path], station: Station) -> list[AudioFile]:
 
     If the station has no `audio`, the files may come from several recorders.
     """
-    files = [_read_file(path) for path in paths]
+    paths = list(paths)
+    files = list((overlapped if paths and isinstance(paths[0], BucketPath) else map)(_read_file, paths))
     _untime_numbered_takes(files)
     _time_parts_by_name(files)
-    settings_in = cache(lambda folder: read_audiomoth_settings(Path(folder)))
+    settings_in = cache(lambda folder: read_audiomoth_settings(in_bucket(folder) or Path(folder)))
     for file in files:
         if file.metadata.device == "AudioMoth" and file.metadata.low_gain_range is None:
             apply_audiomoth_settings(file.metadata, settings_in(_folder(file)))
@@ -157,6 +159,8 @@ def _read_file(path: Path) -> AudioFile:
                 header.refusal,
                 tuple(header.notes),
             )
+    except StorageError:
+        raise
     except (RainmapError, OSError) as error:
         file.problem = str(error)
     file.metadata.serial = file.metadata.serial or serial_from_name(path.name)

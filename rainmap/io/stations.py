@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from rainmap.core.buckets import in_bucket
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.stations import Station
@@ -239,6 +240,12 @@ def _degrees(name: str, text: str, hemispheres: str) -> float:
 def _path(column: str, text: str, folder: Path, must_exist: bool) -> Path | None:
     if not text:
         return None
+    if bucket := in_bucket(text):
+        if column != "audio":
+            raise UsageError(f"{column} is {bucket}, and only recordings are read from there. Copy it here.")
+        if must_exist and not next(matches(bucket), None):
+            raise UsageError(f"there is nothing at {bucket}. Check the bucket's name and the path.")
+        return bucket
     # Windows separators, and accents as macOS or as other systems store them.
     portable = text.replace("\\", "/")
     spellings = dict.fromkeys([portable, text, *(unicodedata.normalize(f, portable) for f in ("NFC", "NFD"))])  # type: ignore[arg-type]

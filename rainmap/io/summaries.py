@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from rainmap.core.buckets import BucketPath
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import written_whole
 from rainmap.core.provenance import FORMAT_VERSIONS, check_format
@@ -28,7 +30,7 @@ def write_summary(summary: Summary, front_end: dict[str, Any], path: Path) -> No
     }
     columns = {name: np.ascontiguousarray(column) for name, column in summary.columns.items()}
     body = safetensors.numpy.save(columns, {"rainmap": json.dumps(about)})
-    with written_whole(path) as draft:
+    with nullcontext(path) if isinstance(path, BucketPath) else written_whole(path) as draft:
         draft.write_bytes(body + zlib.crc32(body).to_bytes(_CHECKSUM_BYTES, "little"))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from rainmap.core.buckets import BucketPath
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, refuse_overwriting, written_whole
 from rainmap.core.progress import progress
@@ -19,7 +20,7 @@ from rainmap.io.recordings import list_audio_files
 from rainmap.io.spreadsheets import as_text
 from rainmap.models.store import load_model
 from rainmap.workflows.evidence import log_reports
-from rainmap.workflows.listening import BadRecording, summary_of
+from rainmap.workflows.listening import BadRecording, summaries_of
 from rainmap.workflows.scheduling import run_batches, worker_count
 
 logger = logging.getLogger(__name__)
@@ -96,17 +97,16 @@ def as_csv(table: pd.DataFrame) -> str:
 
 
 def _work_s(path: Path) -> float:
-    size = path.stat().st_size if path.exists() else 0
+    size = path.size if isinstance(path, BucketPath) else path.stat().st_size if path.exists() else 0
     return 1e-3 + size * (1.5e-9 if path.suffix.lower() == ".wav" else 3e-8)
 
 
 def _judge(batch: _Batch) -> tuple[list[dict[str, np.ndarray]], list[FileReport]]:
     model, tables, reports = load_model(batch.model), [], []
-    for path in batch.paths:
-        try:
-            summary = summary_of(path, model.front_end_at(0.0), batch.cache)
-        except BadRecording as error:
-            reports.append(FileReport(path, "skipped", str(error)))
+    summaries = summaries_of(batch.paths, model.front_end_at(0.0), batch.cache)
+    for path, summary in zip(batch.paths, summaries, strict=True):
+        if isinstance(summary, BadRecording):
+            reports.append(FileReport(path, "skipped", str(summary)))
             continue
         if summary.notes:
             reports.append(FileReport(path, "warned", " ".join(summary.notes)))

@@ -15,6 +15,7 @@ from rainmap.core.files import PathLike, refuse_overwriting
 from rainmap.core.provenance import provenance
 from rainmap.core.time import format_instant, parse_period_s
 from rainmap.core.units import fitting_interval_s, format_duration, parse_interval_s
+from rainmap.io.cache import cache_folder
 from rainmap.io.series import check_series_path, write_series
 from rainmap.io.stations import read_stations
 from rainmap.models.store import load_model
@@ -70,7 +71,7 @@ def estimate(
     min_coverage
         An interval of which a smaller share was heard is unknown.
     cache
-        The folder for summaries. By default $RAINMAP_CACHE, else the user's cache folder.
+        The folder or ``s3://`` address for summaries. By default $RAINMAP_CACHE, else the user's cache folder.
     workers
         Processes that listen. By default every core, if the job is large enough to gain.
     scheduler
@@ -87,16 +88,16 @@ def estimate(
         raise UsageError(f"--min-coverage {min_coverage} is not a share. Give a number from 0 to 1.")
     if out is not None:
         check_series_path(out)
+    cache = cache_folder(cache)
     rows = read_stations(stations, timezone=timezone)
     if out is not None:
         refuse_overwriting(out, [stations, *(row.gauge for row in rows)])
     estimator = load_model(model)
     choice = read_choice(calibration, estimator)
-    inventory = take_inventory(rows, period_s)
-    interval_s = interval_s or _natural_interval_s(inventory)
-    _edges_s(inventory, interval_s, period_s, {})  # Refuses a series that is too long, before any listening.
-
     with on_cluster(scheduler):
+        inventory = take_inventory(rows, period_s, workers=workers)
+        interval_s = interval_s or _natural_interval_s(inventory)
+        _edges_s(inventory, interval_s, period_s, {})  # Refuses too long a series before any listening.
         evidence = gather(inventory, estimator, slot_s=math.gcd(interval_s, 60), cache=cache, workers=workers)
     fitted = calibrate_network(evidence, estimator, choice)
     for finding in findings(fitted):

@@ -2,14 +2,16 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from rainmap.core.buckets import BucketPath
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
+from rainmap.core.progress import progress
 from rainmap.core.stations import FileReport, GaugeRecord, Recording, Station
 from rainmap.io.cache import cache_folder
 from rainmap.io.gauges import read_gauge
@@ -18,10 +20,13 @@ from rainmap.models.estimator import Estimator
 from rainmap.series.references import cut_dry_rows, without
 from rainmap.series.slots import Slots
 from rainmap.workflows.listening import listen_to_stations
+from rainmap.workflows.scheduling import run_batches, worker_count
+from rainmap.workflows.scratch import stowed
 
 logger = logging.getLogger(__name__)
 
 _PATHS_SHOWN = 5
+_BUCKET_WORK_S = 2.0  # For timing one station there: a guess, since its files are yet to be counted.
 
 
 @dataclass(frozen=True)
@@ -60,12 +65,14 @@ def is_excluded(station: Station, start_s: np.ndarray, end_s: np.ndarray) -> np.
 
 
 def take_inventory(
-    stations: Sequence[Station], period_s: tuple[float, float] = (-np.inf, np.inf)
+    stations: Sequence[Station],
+    period_s: tuple[float, float] = (-np.inf, np.inf),
+    *,
+    workers: int | None = None,
 ) -> Inventory:
     """List the recordings that reach into the period, and read the gauge logs."""
     inventory = Inventory(stations, [], [], [])
-    for station in stations:
-        found, audio_reports = find_recordings(station)
+    for station, (found, audio_reports) in zip(stations, _timed(stations, workers), strict=True):
         gauge, gauge_reports = read_gauge(station) if station.gauge else (None, [])
         if gauge is not None and station.exclude:
             gauge = cut_dry_rows(gauge, np.ravel(station.exclude))
@@ -81,6 +88,22 @@ def take_inventory(
             "No station has a usable recording or gauge log. `rainmap inspect` shows what was found."
         )
     return inventory
+
+
+def _timed(
+    stations: Sequence[Station], workers: int | None
+) -> Iterator[tuple[list[Recording], list[FileReport]]]:
+    """Each station's recordings. Workers time those in object storage, where a header costs a request."""
+    if not (remote := [station for station in stations if isinstance(station.audio, BucketPath)]):
+        yield from map(find_recordings, stations)
+        return
+    count = min(worker_count(workers, work_s=_BUCKET_WORK_S * len(remote)), len(remote))
+    with progress("Listing", len(remote)) as advance:
+        found = run_batches(
+            find_recordings, remote, workers=count, done=lambda _: advance(1), at_once=8 * count
+        )
+        for station in stations:
+            yield next(found) if isinstance(station.audio, BucketPath) else find_recordings(station)
 
 
 def gather(
@@ -100,10 +123,14 @@ def gather(
         cache=cache_folder(cache),
         workers=workers,
     )
+    kept = stowed(
+        (index, slots.rows(~is_excluded(station, slots.start_s, slots.start_s + slot_s)))
+        for index, (station, slots) in enumerate(zip(inventory.stations, heard, strict=True))
+        if slots and station.exclude
+    )
     evidence = []
-    for station, slots, gauge in zip(inventory.stations, heard, inventory.gauges, strict=True):
-        if slots and station.exclude:
-            slots = slots.rows(~is_excluded(station, slots.start_s, slots.start_s + slot_s))
+    for index, (station, gauge) in enumerate(zip(inventory.stations, inventory.gauges, strict=True)):
+        slots = kept.get(index, heard[index])
         if slots and station.sensor and model.info.sensor not in (None, station.sensor):
             logger.warning(
                 "%s is of type %s, and the model learnt from type %s.",

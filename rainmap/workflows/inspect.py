@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from rainmap.acoustics.frames import mix_down
+from rainmap.core.buckets import BucketPath, in_bucket
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.stations import GaugeRecord, Station
@@ -114,7 +115,11 @@ def inspect(
     rows: list[Row] = []
     stations: list[Station] = []
     for source in [*sources, *more_paths]:
-        found = None if isinstance(source, pd.DataFrame) else _loose_rows(Path(source), loose)
+        found = (
+            None
+            if isinstance(source, pd.DataFrame)
+            else _loose_rows(in_bucket(source) or Path(source), loose)
+        )
         if found is None:
             stations += _table_stations(source, given)
         else:
@@ -146,13 +151,14 @@ def _loose_rows(path: Path, loose: Station) -> list[Row] | None:
     """Rows for files that belong to no station; None if `path` is a station table."""
     if not next(matches(path), None):
         raise UsageError(f"There is nothing at {path}. Check the path.")
-    named = path.is_file()
+    is_local = not isinstance(path, BucketPath)
+    named = is_local and path.is_file()
     if named and ending(path.name) not in AUDIO_SUFFIXES and is_station_table(path):
         return None
     if named and (path.name.startswith("._") or path.name.upper() == "CONFIG.TXT"):
         logger.info("%s is not a recording or a gauge log, and is passed over.", path)
         return []
-    files = list_files(path, {*AUDIO_SUFFIXES, *LOG_SUFFIXES})
+    files = list_files(path, {*AUDIO_SUFFIXES, *(LOG_SUFFIXES if is_local else ())})
     sounds = [file for file in files if ending(file.name) in AUDIO_SUFFIXES]
     others = [file for file in files if ending(file.name) not in AUDIO_SUFFIXES]
     if (

@@ -1,6 +1,5 @@
 """From stations' files to the evidence that every later step works on."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -11,6 +10,7 @@ import numpy as np
 from rainmap.acoustics.bands import LOWEST_SAMPLE_RATE
 from rainmap.acoustics.frames import SHORTEST_S
 from rainmap.acoustics.front_end import FrontEnd
+from rainmap.core.buckets import BucketPath, StorageError, overlapped
 from rainmap.core.errors import RainmapError
 from rainmap.core.progress import progress
 from rainmap.core.sound import Summary, join_summaries
@@ -22,9 +22,10 @@ from rainmap.models.estimator import Estimator
 from rainmap.models.store import load_model
 from rainmap.series.slots import Slots, merge, pool
 from rainmap.workflows.scheduling import cluster, run_batches, worker_count
+from rainmap.workflows.scratch import scratch_array as scratch_array
+from rainmap.workflows.scratch import stowed
 
 _BATCH_WORK_S = 0.5
-_IN_MEMORY_BYTES = 2**24
 
 
 class BadRecording(RainmapError):
@@ -63,6 +64,8 @@ def summary_of(path: Path, front_end: FrontEnd, cache: Path) -> Summary:
                     f"Its sample rate of {sound.sample_rate} Hz misses the rain. Record at 16 kHz."
                 )
             summary = front_end.listen(sound)
+    except StorageError:
+        raise
     except (RainmapError, OSError) as error:
         raise BadRecording(str(error)) from error
     if not len(summary):
@@ -72,6 +75,19 @@ def summary_of(path: Path, front_end: FrontEnd, cache: Path) -> Summary:
     summary = replace(summary, notes=(*sound.notes, *summary.notes))
     entry.store(summary)
     return summary
+
+
+def summaries_of(paths: Sequence[Path], front_end: FrontEnd, cache: Path) -> Iterator[Summary | BadRecording]:
+    """Each one's summary or fault. The waits for object storage overlap."""
+
+    def attempt(path: Path) -> Summary | BadRecording:
+        try:
+            return summary_of(path, front_end, cache)
+        except BadRecording as error:
+            return error
+
+    waits = any(isinstance(place, BucketPath) for place in (cache, *paths[:1]))
+    return overlapped(attempt, paths) if waits else map(attempt, paths)
 
 
 def gain_of(recording: Recording, station: Station) -> float:
@@ -119,10 +135,17 @@ def listen_to_stations(
         )
 
     expected_s = sum(cost_s(b) if is_new(b) else 3e-4 * len(b.recordings) for b in batches)
-    slots: list[Slots | None] = [None] * len(stations)
     reports: list[FileReport] = []
     if not batches:
-        return slots, reports
+        return [None] * len(stations), reports
+
+    def by_station(results: Iterator[tuple[Slots | None, list[FileReport]]]) -> Iterator[tuple[int, Slots]]:
+        for index, group in groupby(zip(batches, results, strict=True), key=lambda pair: pair[0].station):
+            parts = [result for _, result in group]
+            reports.extend(report for _, found in parts for report in found)
+            if heard := [part for part, _ in parts if part]:
+                yield index, merge(heard)
+
     with progress("Listening", sum(map(cost_s, batches))) as advance:
         results = run_batches(
             _listen,
@@ -130,13 +153,8 @@ def listen_to_stations(
             workers=worker_count(workers, work_s=expected_s),
             done=lambda b: advance(cost_s(b)),
         )
-        for index, group in groupby(zip(batches, results, strict=True), key=lambda pair: pair[0].station):
-            parts = [result for _, result in group]
-            reports += [report for _, found in parts for report in found]
-            if heard := [part for part, _ in parts if part]:
-                merged = merge(heard)
-                slots[index] = replace(merged, sums=off_memory(merged.sums))
-    return slots, reports
+        slots = stowed(by_station(results))
+    return [slots.get(index) for index in range(len(stations))], reports
 
 
 def _in_batches(
@@ -159,23 +177,23 @@ def _in_batches(
 
 
 def _listen(batch: _Batch) -> tuple[Slots | None, list[FileReport]]:
+    paths = [r.path if isinstance(r.path, BucketPath) else batch.folder / r.path for r in batch.recordings]
     if isinstance(batch.model, str):
         from rainmap.workflows.cluster import shared_folder
 
         model = load_model(shared_folder(batch.model))
-        if not (first := batch.folder / batch.recordings[0].path).parent.exists():
+        if not (isinstance(paths[0], BucketPath) or paths[0].parent.exists()):
             raise RainmapError(
-                f"A worker cannot see {first.parent}. Mount the recordings at the same path on every worker."
+                f"A worker cannot see {paths[0].parent}. Mount the recordings at the same path on every "
+                "worker, or keep them in object storage."
             )
     else:
         model = load_model(batch.model)
     front_end = model.front_end_at(batch.gain_db)
     parts, reports = [], []
-    for recording in batch.recordings:
-        try:
-            summary = summary_of(batch.folder / recording.path, front_end, batch.cache)
-        except BadRecording as error:
-            reports.append(FileReport(recording.path, "skipped", str(error)))
+    for recording, summary in zip(batch.recordings, summaries_of(paths, front_end, batch.cache), strict=True):
+        if isinstance(summary, BadRecording):
+            reports.append(FileReport(recording.path, "skipped", str(summary)))
             continue
         parts.append((recording.start_s, summary))
         if not summary["heard_s"].any():
@@ -190,17 +208,3 @@ def _listen(batch: _Batch) -> tuple[Slots | None, list[FileReport]]:
     heard = frames.rows(frames["heard_s"] > 0)
     readings = model.read(heard, batch.gain_db) if len(heard) else model.no_readings()
     return pool(frames, readings, batch.slot_s, after_s=batch.after_s), reports
-
-
-def scratch_array(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """An empty array that lies in a temporary file if it is large, so that long records fit in memory."""
-    if np.prod(shape) * np.dtype(dtype).itemsize < _IN_MEMORY_BYTES:
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
-
-
-def off_memory(values: np.ndarray) -> np.ndarray:
-    kept = scratch_array(values.shape, values.dtype.type)
-    kept[...] = values
-    return kept

@@ -15,7 +15,7 @@ from rainmap.models.rates import slot_rates
 from rainmap.series.aggregation import Z90, Depths, aggregate
 from rainmap.series.gauges import gauge_on_intervals, typical_step_s
 from rainmap.workflows.evidence import Evidence, distances_m, is_excluded
-from rainmap.workflows.listening import scratch_array
+from rainmap.workflows.scratch import scratch_array
 
 _DEPTHS = {
     "rainfall": "depth",
