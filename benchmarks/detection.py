@@ -1,7 +1,7 @@
 """Rain or no rain in real clips, by models that never met their source recordings.
 
 `train MODELS` builds the shipped model's detectors once per fold: minutes on a GPU, hours on two cores.
-`score MODELS` makes each clip a station of its own and runs `rainmap.estimate` on it.
+`score MODELS` makes each clip a station of its own and runs `rainmap.detect` and `rainmap.estimate` on it.
 """
 
 import logging
@@ -32,15 +32,19 @@ def folds(labels: pd.DataFrame, count: int, seed: int) -> list[pd.DataFrame]:
     return [labels[labels["source"].isin(sources["source"].iloc[fold::count])] for fold in range(count)]
 
 
-def counts(labels: pd.DataFrame, depth: pd.Series) -> dict[str, float]:
-    rain, dry = depth[labels["rain"] == 1], depth[labels["rain"] == 0]
+def counts(tried: pd.DataFrame) -> dict[str, object]:
+    """A clip is rain for `detect` if its frames' mean probability is. An unknown estimate counts as wrong."""
+    rain, dry = tried[tried["rain"] == 1], tried[tried["rain"] == 0]
+    recall, specificity = (rain["probability"] >= 0.5).mean(), (dry["probability"] < 0.5).mean()
+    wrong = tried["class"][(tried["probability"] >= 0.5) != tried["rain"]].value_counts()
     return {
-        "rain clips": len(rain),
-        "with rain": (rain > 0).sum(),
-        "dry clips": len(dry),
-        "with 0": (dry == 0).sum(),
-        "unknown": depth.isna().sum(),
-        "balanced accuracy": ((rain > 0).mean() + (dry == 0).mean()) / 2,
+        "detect: balanced accuracy": (recall + specificity) / 2,
+        "recall": recall,
+        "specificity": specificity,
+        "estimate: rain": f"{(rain['depth'] > 0).sum()} of {len(rain)}",
+        "0": f"{(dry['depth'] == 0).sum()} of {len(dry)}",
+        "unknown": tried["depth"].isna().sum(),
+        "wrong in detect": ", ".join(f"{n} {kind}" for kind, n in wrong.items()),
     }
 
 
@@ -61,7 +65,7 @@ def train(
             fit_detectors(mixed.rows(unmet), models / trial / str(fold), device=training_device(device))
 
 
-def estimated_mm(detectors: Path, held: pd.DataFrame) -> pd.Series:
+def judged(detectors: Path, held: pd.DataFrame) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         shutil.copytree(
@@ -74,7 +78,12 @@ def estimated_mm(detectors: Path, held: pd.DataFrame) -> pd.Series:
         ]
         table = pd.DataFrame({"station": held.index.astype(str), "lon": 0, "lat": 0, "audio": audio})
         series = rainmap.estimate(table, model=folder / "model", timezone="UTC", cache=folder / "cache")
-    return pd.Series(series["rainfall"].values[0], held.index)
+        frames = rainmap.detect(audio, model=folder / "model", cache=folder / "cache").dropna()
+    seconds = frames["end_s"] - frames["start_s"]
+    mean = (frames["rain_probability"] * seconds).groupby(frames["file"]).sum() / seconds.groupby(
+        frames["file"]
+    ).sum()
+    return held.assign(depth=series["rainfall"].values[0], probability=mean[list(map(str, audio))].values)
 
 
 @app.command()
@@ -82,10 +91,9 @@ def score(models: Path, data: Path = DATA, deals: int = 3) -> None:
     logging.disable(logging.WARNING)
     labels, rows = labelled_clips(data / "audio"), {}
     for trial, parts in trials(labels, deals).items():
-        depth = pd.concat(estimated_mm(models / trial / str(fold), held) for fold, held in enumerate(parts))
-        tried = labels.loc[depth.index]
-        wrong = tried["class"][np.sign(depth) != tried["rain"]].value_counts()
-        rows[trial] = counts(tried, depth) | {"wrong": ", ".join(f"{n} {kind}" for kind, n in wrong.items())}
+        rows[trial] = counts(
+            pd.concat(judged(models / trial / str(fold), held) for fold, held in enumerate(parts))
+        )
     print(pd.DataFrame.from_dict(rows, orient="index").round(3).to_string(na_rep="-"))
 
 

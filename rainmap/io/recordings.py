@@ -147,6 +147,8 @@ def _read_file(path: Path) -> AudioFile:
         if path.name.lower().endswith(SUFFIX):
             summary = read_summary(path)
             file.duration_s = float((summary["start_s"] + summary["span_s"]).max(initial=0))
+            if "gain_db" in summary.columns:  # As the summarised recording stated it.
+                file.metadata.gain_db = float(summary["gain_db"][0])
         else:
             header = read_header(path)
             file.duration_s, file.sample_rate, file.channels = (

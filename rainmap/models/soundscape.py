@@ -134,6 +134,11 @@ def learn_soundscape(slots: Slots, gauge: GaugeRecord | None = None) -> Soundsca
     surely = loud & gauge_wet
     fails = surely.sum() >= _FEWEST_SLOTS and np.mean(slots.wet[surely] >= 0.5) < 0.7
     rain = surely if fails else loud & (slots.wet > 0.8) & ~gauge_dry
+    if (rainy := rain if rain.any() else slots.wet >= 0.5).any():
+        # The denoiser is less sure of rain on a surface that it never met, which is no noise.
+        found = found.model_copy(
+            update={"usual_trust": float(np.clip(np.quantile(slots.trust[rainy], 0.6), 0.1, 1))}
+        )
     if rain.sum() < _FEWEST_SLOTS:
         return found
     shape_db = _shape_db((share * (slots.background if fails else slots.signal))[rain])
@@ -142,7 +147,6 @@ def learn_soundscape(slots: Slots, gauge: GaugeRecord | None = None) -> Soundsca
         "rain_shape_db": [None if np.isnan(db) else db for db in usual_db.tolist()],
         "shape_spread_db": float(np.quantile(_distance_db(shape_db, usual_db), 0.7)),
         "detector_fails": bool(fails),
-        "usual_trust": float(np.clip(np.median(slots.trust[rain]), 0.1, 1)),
     }
     return found.model_copy(update=learnt)
 

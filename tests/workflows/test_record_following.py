@@ -70,6 +70,8 @@ def test_a_stated_gain_is_kept(field):
     follow(timezone=None)
     gains_db = [read_summary(Path("summaries/2024-06-01", name))["gain_db"][0] for name in names()]
     assert gains_db == [0, 6.02]  # Factors of 15 and 30.
+    for row in ({}, {"gain_db": 3}):
+        xr.testing.assert_equal(*both_estimates(field, **row))
 
 
 def test_a_restart_repeats_nothing_even_if_the_summaries_were_taken_away(field):
