@@ -20,7 +20,7 @@ from rainmap.spatial.variogram import PairDifferences, Variogram, fit_variogram,
 
 _MIN_STATIONS, _MIN_READINGS = 5, 100
 _MAX_STEP_S = 1800
-_MAX_STATIONS, _MAX_FAR_LAG_STATIONS = 1500, 600
+_MAX_STATIONS, _MAX_FAR_LAG_STATIONS = 1500, 300
 _MAX_TRIED = 120  # Instruments in one trial. The cost grows with their cube, and the far ones add nothing.
 _USUAL_RANGE_M = 7000.0
 _MIN_GAIN = 0.003  # Of the RMSE. Less is taken for chance.

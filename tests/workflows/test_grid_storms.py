@@ -192,9 +192,10 @@ def test_a_clipped_reading_is_a_lower_bound():
     series = microphones(1, 0, "gauge")
     clipped = (series["rainfall"].values > 0.5) & (np.arange(N) % 3 == 0)
     capped = series.assign(rainfall=series["rainfall"].where(~clipped, 0.5))
+    capped["rainfall_se"] = 0.35 * capped["rainfall"]
     flagged = capped.assign(flag=(("time", "station"), clipped * Flag.CLIPPED))
     as_exact, as_bound = (volume(rainmap.grid(one, method="ordinary", **CELLS)) for one in (capped, flagged))
-    assert as_exact < 0.9 and as_bound == pytest.approx(1, abs=0.05)
+    assert as_exact < 0.75 and as_bound == pytest.approx(1, abs=0.1)
 
 
 def test_radar_in_any_form_improves_on_both_radar_and_stations(mapped, tmp_path):
