@@ -79,12 +79,16 @@ class BucketPath(_PathLike):
         return BucketPath(self.key.rpartition("/")[0] or self.key)
 
     def exists(self, **_: Any) -> bool:
+        """Asked by a listing, since an account that is held to one prefix may not ask for absent objects."""
+        bucket, _slash, name = self.key.partition("/")
         try:
             with _asking(self, "list", whole_run=True) as storage:
-                storage.info(self.key)
+                below = storage.call_s3(
+                    "list_objects_v2", Bucket=bucket, Prefix=name and f"{name}/", MaxKeys=1
+                )
+                return bool(below.get("Contents") or storage.info(self.key))
         except FileNotFoundError:
             return False
-        return True
 
     def objects(self) -> list["BucketPath"]:
         """Every object below this prefix, or this object itself. A request lists a thousand."""
