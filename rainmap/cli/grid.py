@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Option, echo
 
 from rainmap.cli.map_options import End, Interval, PastOnly, Positions, QualityControl, Radar, Series, Start
-from rainmap.cli.options import Seed
+from rainmap.cli.options import Scheduler, Seed
 
 
 def grid(
@@ -40,6 +40,7 @@ def grid(
         Path | None, Option(help="An earlier grid, whose fit and cells are used as they are.")
     ] = None,
     out: Annotated[Path | None, Option(help="File to write. [default: grid.nc, or points.nc]")] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Map a station series onto a regular grid, or onto points."""
     out = out or Path("points.nc" if points else "grid.nc")

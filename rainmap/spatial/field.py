@@ -1,7 +1,7 @@
 """From blocks of readings to frames of rain, with their errors and flags."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +51,13 @@ class RainField:
         members: int = 0,
         seed: int = 0,
     ) -> None:
-        self._fit, self._instruments, self._targets, self._radar = fit, instruments, targets, radar
+        self._fit, self._instruments, self._targets, self.radar = fit, instruments, targets, radar
         self._members, self._seed = members, seed
+        # The same field anew, for another process, once it is given its radar.
+        self.remake = partial(
+            RainField, fit, instruments, targets, quantiles=quantiles, members=members, seed=seed
+        )
+        self.values_a_step = len(targets) * (2 + 2 * quantiles + members)
         self.extras = [*(QUANTILES if quantiles else ()), *([MEMBERS] if members else [])]
         self.margin = fit.margin + (
             3 * fade_steps(fit) if members else 0
@@ -88,9 +93,9 @@ class RainField:
             yield Frame("flag", steps[which], self._flag(reporting))
 
         count, is_wet = known.sum(axis=1), (rainfall > 0).any(axis=1)
-        if self._radar and self._fit.radar_slope:  # It may see a shower between the stations.
+        if self.radar and self._fit.radar_slope:  # It may see a shower between the stations.
             for index in np.flatnonzero((count > 0) & ~is_wet):
-                is_wet[index] = (self._radar(steps[index]) > 0).any()
+                is_wet[index] = (self.radar(steps[index]) > 0).any()
         for name in ("rainfall", "rainfall_se", *self.extras):
             yield Frame(name, steps[count == 0], np.nan)
 
@@ -140,7 +145,7 @@ class RainField:
         has_error = bool(readings.error.any())
         unseen = np.where(self._instruments.trusted & bool(self._fit.spread.rates_mm_h), _UNSEEN_ERROR, 1)
         layers = [readings.rainfall, *([readings.error * unseen] if has_error else [])]
-        if self._radar:
+        if self.radar:
             layers.append(drift.radar_layer(self._fit, readings))
             slopes = drift.slopes(self._fit, drift.contrasts(readings, self._instruments))
         stack = np.array([*layers, *([] if noise is None else noise)])
@@ -152,8 +157,8 @@ class RainField:
             estimate, variance = mapped[0].astype(np.float32), variance.astype(np.float32, copy=False)
             if values.min() == values.max():
                 estimate[:] = values[0]
-            if self._radar:
-                estimate += slopes[row] * np.nan_to_num(self._radar(step[0]) - mapped[len(layers) - 1])
+            if self.radar:
+                estimate += slopes[row] * np.nan_to_num(self.radar(step[0]) - mapped[len(layers) - 1])
             depth = np.maximum(estimate, 0)
             mean_mm = float(depth.mean())
             self.mean_total_mm += mean_mm

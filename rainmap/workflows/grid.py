@@ -4,7 +4,6 @@ import atexit
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -17,20 +16,20 @@ from threadpoolctl import threadpool_limits
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, refuse_overwriting
-from rainmap.core.progress import progress
 from rainmap.core.provenance import provenance
 from rainmap.core.units import HOUR_S, format_duration
 from rainmap.io.grids import read_grid, writing_grid
 from rainmap.io.series import build_series, check_series_path, write_series
-from rainmap.spatial.field import Frame, RainField
+from rainmap.spatial.field import RainField
 from rainmap.spatial.fit import MapFit
 from rainmap.spatial.geometry import Cells, local_crs, project
-from rainmap.spatial.readings import Record
 from rainmap.spatial.survey import Tally
 from rainmap.spatial.targets import Targets
 from rainmap.workflows.map_area import choose_cells, refuse_unless_room
 from rainmap.workflows.map_inputs import MapInputs, map_inputs, method_named
 from rainmap.workflows.map_notes import describe
+from rainmap.workflows.mapping import mapped_frames
+from rainmap.workflows.scheduling import on_cluster
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +60,7 @@ def grid(
     quality_control: bool = True,
     past_only: bool = False,
     fit: MapFit | PathLike | None = None,
+    scheduler: str | None = None,
 ) -> xr.Dataset:
     """Map a station series onto square cells, or onto points.
 
@@ -98,6 +98,8 @@ def grid(
     fit
         An earlier grid, or its `MapFit` as an object or a JSON file. Nothing is fitted again, and the method,
         the cells, `quality_control` and `past_only` are the fit's.
+    scheduler
+        The address of a Dask scheduler whose workers do the mapping.
 
     Returns
     -------
@@ -120,6 +122,7 @@ def grid(
     with (
         threadpool_limits(1, "blas"),  # The matrices are small, and threads only get in each other's way.
         map_inputs(series, stations=stations, interval=interval, start=start, end=end, radar=radar) as inputs,
+        on_cluster(scheduler),
     ):
         frozen = None if fit is None else _frozen(fit, inputs, method)
         cells = Cells.from_dict(frozen.extent) if frozen and frozen.extent and not where else None
@@ -203,18 +206,6 @@ def _frozen(source: MapFit | PathLike, inputs: MapInputs, method: str | None) ->
     return fit
 
 
-def _frames(inputs: MapInputs, record: Record, field: RainField, n_wet_steps: int) -> Iterator[Frame]:
-    """All of the period, with steps counted from its start. No block depends on another."""
-    first, stop = inputs.numbers(inputs.period)
-    with progress("Mapping", max(n_wet_steps, 1)) as advance:
-        for block in record.blocks(first, stop):
-            for name, steps, values in field.frames(record.read(*block, field.margin)):
-                yield Frame(name, steps - first, values)
-                if name == "rainfall" and isinstance(values, np.ndarray):
-                    advance(1)
-        advance(n_wet_steps == 0)
-
-
 def _write(
     inputs: MapInputs,
     fit: MapFit,
@@ -253,7 +244,7 @@ def _write(
         quantiles=quantiles,
         members=members,
     ) as writer:
-        for frame in _frames(inputs, record, field, tally.n_wet_steps):
+        for frame in mapped_frames(field, record, *inputs.numbers(period), tally.n_wet_steps):
             writer.write(*frame)
         writer.attrs |= {
             "grid_mean_total_mm": field.mean_total_mm,
@@ -285,7 +276,7 @@ def _at_points(
         name: scratch_array(shape, np.int8 if name == "flag" else np.float32)
         for name in ("rainfall", "rainfall_rate", "rainfall_se", *field.extras, "flag")
     }
-    for name, steps, values in _frames(inputs, record, field, tally.n_wet_steps):
+    for name, steps, values in mapped_frames(field, record, *inputs.numbers(period), tally.n_wet_steps):
         variables[name][steps] = values
     edges_s = inputs.edges_s[period.start : period.stop + 1]
     np.multiply(

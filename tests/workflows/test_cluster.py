@@ -11,7 +11,7 @@ import xarray as xr
 import rainmap
 from rainmap.core import progress
 from rainmap.models.store import SHIPPED
-from rainmap.workflows import cluster, listening
+from rainmap.workflows import cluster, listening, mapping
 
 
 @pytest.fixture
@@ -63,6 +63,20 @@ def dask_cluster(tmp_path):
             process.wait()
 
 
+@contextmanager
+def killing_at_the_first_result(worker):
+    @contextmanager
+    def display(description, total):
+        yield lambda amount: worker.kill() if description in ("Listening", "Mapping") else None
+
+    token = progress.display.set(display)
+    try:
+        yield
+    finally:
+        progress.display.reset(token)
+    assert worker.wait(10) != 0
+
+
 def test_a_cluster_that_loses_a_worker_gives_the_local_result(field, dask_cluster, tmp_path, monkeypatch):
     address, workers = dask_cluster
     field.minutes([0, 5, 20, 40, 10, 0] * 3)
@@ -71,18 +85,22 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(field, dask_cluste
     monkeypatch.setattr(listening, "_BATCH_WORK_S", 0)
     shutil.copytree(SHIPPED / "default", "mine")
     local = rainmap.estimate("stations.csv", model="mine", cache="local")
-
-    @contextmanager
-    def killing_at_the_first_result(description, total):
-        yield lambda amount: workers[0].kill()
-
-    token = progress.display.set(killing_at_the_first_result)
-    try:
+    with killing_at_the_first_result(workers[0]):
         remote = rainmap.estimate("stations.csv", model="mine", cache="remote", scheduler=address)
-    finally:
-        progress.display.reset(token)
-    assert workers[0].wait(10) != 0
     xr.testing.assert_equal(remote, local)
+
+
+def test_a_cluster_that_loses_a_worker_maps_the_local_field(dask_cluster, shared_data, monkeypatch):
+    address, workers = dask_cluster
+    monkeypatch.setattr(mapping, "_VALUES_A_JOB", 30_000)
+    folder = shared_data / "networks" / "radar_florida"
+    options = {"stations": folder / "stations.csv", "res": "2km", "members": 2, "radar": folder / "truth.nc"}
+    local = rainmap.grid(folder / "rain.nc", **options)
+    with killing_at_the_first_result(workers[0]):
+        remote = rainmap.grid(folder / "rain.nc", scheduler=address, **options)
+    xr.testing.assert_allclose(remote, local, rtol=1e-2, atol=1e-4)  # Errors are stored to 0.4%.
+    xr.testing.assert_allclose(remote["rainfall"], local["rainfall"], rtol=1e-4, atol=1e-5)
+    assert remote.attrs["grid_mean_total_mm"] == pytest.approx(local.attrs["grid_mean_total_mm"], rel=1e-4)
 
 
 def test_an_address_where_nothing_answers_is_explained(field, cli, monkeypatch):
