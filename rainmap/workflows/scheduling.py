@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 
 _WORTH_PROCESSES_S = 6.0  # Of work on one core. Starting the workers takes a second or two.
 _JOBS_PER_GRAPH = 256
+_JOBS_PER_CORE = 32  # At least, so that cores seldom wait for the end of a graph.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 # loky replaces a worker whose memory has grown, which loses nothing and asks nothing of the user.
@@ -65,17 +66,23 @@ def run_batches(
     *,
     workers: int,
     done: Callable[[Job], None] = lambda job: None,
-    at_once: int = _JOBS_PER_GRAPH,
+    at_once: int | None = None,
 ) -> Iterator[Result]:
     """Results in the order of `jobs`. A graph holds only `at_once` jobs, so it and its results stay small."""
     remaining = iter(jobs)
+
+    def graph_size(cores: int) -> int:
+        return at_once or max(_JOBS_PER_GRAPH, _JOBS_PER_CORE * cores)
+
     if client := cluster.get():
         from rainmap.workflows.cluster import compute
 
-        while some := list(islice(remaining, max(at_once, 4 * sum(client.nthreads().values())))):
+        while True:
+            cores = sum(client.nthreads().values())  # Workers come and go.
+            if not (some := list(islice(remaining, max(graph_size(cores), 4 * cores)))):
+                return
             yield from compute(client, function, some, done)
-        return
-    while stretch := {f"batch-{i}": job for i, job in enumerate(islice(remaining, at_once))}:
+    while stretch := {f"batch-{i}": job for i, job in enumerate(islice(remaining, graph_size(workers)))}:
         graph = {key: Task(key, function, job) for key, job in stretch.items()}
 
         def finished(key: str, *_: Any, stretch: dict[str, Job] = stretch) -> None:
