@@ -7,6 +7,7 @@ start from nothing, as in the papers. No gauge log reaches past the training sto
 
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +24,13 @@ from rainmap.workflows.simulated_folder import write_network
 
 METHODS = ("default", "hwang", "alkhatib", "alkhatib-db", "loudness")
 START_S = 1_717_200_000
-TRAINING_MM_H, UNSEEN_MM_H, HEAVY_MM_H = (4, 14, 7, 10, 16, 6), (8, 12), 55
+TRAINING_MM_H, UNSEEN_MM_H = (4, 14, 7, 10, 16, 6), (8, 12)
+HEAVIER = 1.6  # The heavy storm's peak over the highest in training, at the trained stations.
 STORM_MIN, PERIOD_MIN, LISTEN_S = 55, 130, 20
 TRAINING_END, HEAVY_START = PERIOD_MIN * len(TRAINING_MM_H), PERIOD_MIN * len(TRAINING_MM_H + UNSEEN_MM_H)
 
 
-def simulate(folder: Path, n_stations: int, seed: int) -> None:
+def planned_network(n_stations: int, seed: int) -> Network:
     rng = np.random.default_rng(seed)
     sites = [
         Site(
@@ -48,7 +50,7 @@ def simulate(folder: Path, n_stations: int, seed: int) -> None:
             mean_mm_h=mean_mm_h,
             seed=int(rng.integers(2**31)),
         )
-        for index, mean_mm_h in enumerate((*TRAINING_MM_H, *UNSEEN_MM_H, HEAVY_MM_H))
+        for index, mean_mm_h in enumerate((*TRAINING_MM_H, *UNSEEN_MM_H, 1.0))
     ]
     # Both papers set all their recorders alike, so the levels differ less than in the simulator's default.
     network = Network(
@@ -59,7 +61,16 @@ def simulate(folder: Path, n_stations: int, seed: int) -> None:
         listen_s=LISTEN_S,
         level_sd_db=3,
     )
-    write_network(network, folder, attrs={})
+    # A storm's cells make its peak a matter of chance, so the last one is scaled until it truly is heavier.
+    depth_mm = np.array(
+        [network.true_mm(site).reshape(-1, 5).sum(axis=1) for site in sites[: n_stations // 2]]
+    )
+    factor = HEAVIER * depth_mm[:, : TRAINING_END // 5].max() / depth_mm[:, HEAVY_START // 5 :].max()
+    return replace(network, storms=[*storms[:-1], replace(storms[-1], mean_mm_h=factor)])
+
+
+def simulate(folder: Path, n_stations: int, seed: int) -> None:
+    write_network(planned_network(n_stations, seed), folder, attrs={})
     for log in (folder / "gauges").iterdir():
         pd.read_csv(log).head(TRAINING_END).to_csv(log, index=False)
     table = pd.read_csv(folder / "stations.csv")
@@ -119,8 +130,8 @@ def main(stations: int = 8, seed: int = 0, method: list[str] | None = None, keep
     print(
         f"Simulated: {truth.sizes['station']} stations, half of them trained on; {LISTEN_S} s of 16 kHz FLAC a minute; "
         f"0.2 mm buckets.\nScores at 5 min against the truth, in mm/h. The heaviest 5 min held "
-        f"{float(trained[: TRAINING_END // 5].max()):.0f} mm/h in training and {float(trained.max()):.0f} in the "
-        "heavy storm.\n`events` and `heavy` are at the trained stations, `surfaces` at the others."
+        f"{float(trained[: TRAINING_END // 5].max()):.0f} mm/h in training and "
+        f"{float(trained[HEAVY_START // 5 :].max()):.0f} in the heavy storm.\n`events` and `heavy` are at the trained stations, `surfaces` at the others."
     )
     table = pd.DataFrame(rows).sort_values("calibration", ascending=False, kind="stable")
     print(table.to_string(index=False, float_format="{:.2f}".format))

@@ -97,7 +97,10 @@ def rebuild(
         write_model(trainer, split, Path(draft), info, card)
         for path in Path(draft).glob("*.onnx"):
             _store_in_half_precision(path)
-        shutil.copytree(draft, out or SHIPPED / method, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        folder = out or SHIPPED / method
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in Path(draft).iterdir():
+            shutil.copyfile(path, folder / path.name)
 
 
 def _store_in_half_precision(path: Path) -> None:
