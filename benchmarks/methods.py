@@ -131,7 +131,8 @@ def main(stations: int = 8, seed: int = 0, method: list[str] | None = None, keep
         f"Simulated: {truth.sizes['station']} stations, half of them trained on; {LISTEN_S} s of 16 kHz FLAC a minute; "
         f"0.2 mm buckets.\nScores at 5 min against the truth, in mm/h. The heaviest 5 min held "
         f"{float(trained[: TRAINING_END // 5].max()):.0f} mm/h in training and "
-        f"{float(trained[HEAVY_START // 5 :].max()):.0f} in the heavy storm.\n`events` and `heavy` are at the trained stations, `surfaces` at the others."
+        f"{float(trained[HEAVY_START // 5 :].max()):.0f} in the heavy storm.\n"
+        "`events` and `heavy` are at the trained stations, `surfaces` at the others."
     )
     table = pd.DataFrame(rows).sort_values("calibration", ascending=False, kind="stable")
     print(table.to_string(index=False, float_format="{:.2f}".format))
