@@ -11,11 +11,31 @@ from rainmap.workflows.estimate import estimate
 from rainmap.workflows.grid import grid
 from rainmap.workflows.simulate import simulate
 
+_RECIPE = """\
+# The demo's steps as a recipe, with a report, a picture and an export: rainmap run pipeline.toml
+stations = "stations.csv"
+cache = "cache"
+
+[estimate]
+interval = "1min"
+
+[validate]
+
+[grid]
+res = "100m"
+
+[[plot]]
+source = "grid"
+
+[[export]]
+to = "swmm"
+"""
+
 
 def demo(folder: PathLike = "rainmap-demo", *, workers: int | None = None) -> xr.Dataset:
     """Simulate a storm over 16 recorders, estimate it, map it, and draw the map beside the truth.
 
-    A folder that holds an earlier demo keeps its recordings, and the rest is made again.
+    A folder that holds an earlier demo keeps its recordings and its ``pipeline.toml``, and the rest is made again.
 
     Returns
     -------
@@ -33,6 +53,9 @@ def demo(folder: PathLike = "rainmap-demo", *, workers: int | None = None) -> xr
             listen="5s",
             workers=workers,
         )
+    if not (folder / "pipeline.toml").exists():
+        with written_whole(folder / "pipeline.toml") as draft:
+            draft.write_text(_RECIPE, encoding="utf-8")
     series = estimate(
         folder / "stations.csv", out=folder / "series.nc", cache=folder / "cache", workers=workers
     )

@@ -1,0 +1,270 @@
+"""The station series of a live run: made by the hour from the inputs around it, and kept in a file a day."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from rainmap.core.buckets import in_bucket
+from rainmap.core.calibration import Calibration, Period, Soundscape, StationCalibration
+from rainmap.core.errors import RainmapError
+from rainmap.core.flags import Flag
+from rainmap.core.provenance import provenance
+from rainmap.core.stations import FileReport
+from rainmap.core.time import parse_period_s, to_datetime
+from rainmap.core.units import DAY_S, HOUR_S, parse_interval_s
+from rainmap.io.cache import cache_folder
+from rainmap.io.folders import matches
+from rainmap.io.gauges import _record
+from rainmap.io.netcdf import open_netcdf
+from rainmap.io.series import build_series, write_series
+from rainmap.io.stations import read_stations
+from rainmap.models.store import load_model
+from rainmap.series.clocks import offset_at
+from rainmap.series.slots import Slots, merge
+from rainmap.workflows.evidence import Evidence, is_excluded
+from rainmap.workflows.ladder import read_choice
+from rainmap.workflows.listening import listen_to_stations
+from rainmap.workflows.live.ledger import FORMAT, Ledger, hours_between
+from rainmap.workflows.recipe import Step
+from rainmap.workflows.station_series import station_series
+from rainmap.workflows.steps import digest
+
+logger = logging.getLogger(__name__)
+
+_SOUND_REACH_S = 42 * 60  # That of `slot_rates`, and a little for a drifting clock.
+_UNFITTED = StationCalibration(periods=[Period(start_s=0, soundscape=Soundscape())])
+
+Arrays = dict[str, np.ndarray]
+
+
+def has_arrived(flag: np.ndarray) -> np.ndarray:
+    """Where a station sent something, even if that tells no rain."""
+    return (flag != Flag.MISSING) & (flag != Flag.EXCLUDED)
+
+
+def holds_data(arrays: Arrays) -> bool:
+    return bool(has_arrived(arrays["flag"]).any() or np.isfinite(arrays.get("gauge_rainfall", np.nan)).any())
+
+
+class Network:
+    """The stations, and the frozen settings by which any hour of theirs is estimated."""
+
+    def __init__(self, step: Step) -> None:
+        self._options = options = step.options
+        self.stations = read_stations(step.source, need_files=False, timezone=options.get("timezone"))
+        for row in self.stations:
+            if not (row.audio or row.gauge):
+                raise RainmapError(
+                    f"{row.place} has neither audio nor gauge. Fill in one, or remove the row."
+                )
+            if in_bucket(row.audio):
+                raise RainmapError(f"{row.place}: a live run watches folders only. Sync {row.audio} to one.")
+            for path in filter(None, (row.audio, row.gauge)):
+                if not any(matches(path)):
+                    logger.warning(
+                        "%s: nothing is at %s yet. It is silent until files come.", row.place, path
+                    )
+        self.interval_s = parse_interval_s(options.get("interval", "1min"))
+        self._start_s = parse_period_s(options.get("start"), None)[0]
+        self._model = load_model(options.get("model", "default"))
+        choice = read_choice(options.get("calibration", "none"), self._model)
+        frozen = (
+            choice
+            if isinstance(choice, Calibration)
+            else Calibration(model=self._model.info.method, model_digest=self._model.digest, stations={})
+        )
+        names = [station.name for station in self.stations if station.audio]
+        if absent := [name for name in names if name not in frozen.stations]:
+            logger.warning(
+                "%s no calibration, so the amounts there may be off severalfold. Run `rainmap calibrate` on "
+                "some rain, and name its file as `calibration` under [estimate].",
+                f"{', '.join(absent)} {'has' if len(absent) == 1 else 'have'}"
+                if frozen.stations
+                else "The microphones have",
+            )
+        self._calibration = frozen.model_copy(
+            update={"stations": {name: frozen.stations.get(name, _UNFITTED) for name in names}}
+        )
+        self._attrs = provenance("series", "run", stations=step.source)
+        self._heard: dict[tuple[int, tuple], Slots | None] = {}
+        rows = [
+            asdict(row)
+            | {"row": None}
+            | {name: _within(getattr(row, name), step.source) for name in ("audio", "gauge")}
+            for row in self.stations
+        ]
+        stated = [options.get("min_coverage", 0.0), self.interval_s, self._start_s]
+        self.settings = digest(FORMAT, rows, self._calibration.model_dump(), stated)
+
+    def _offset_s(self, number: int, near_s: float) -> float:
+        clock = self._calibration.stations[self.stations[number].name].clock
+        return float(offset_at(clock, np.array(near_s))) if clock.offset_s or clock.drift_s_per_day else 0.0
+
+    def _wanted(self, start_s: float, end_s: float) -> range:
+        return hours_between(max(start_s, self._start_s), end_s)
+
+    def hours_hearing(self, number: int, start_s: float, end_s: float) -> range:
+        """The hours that depend on a station's sound in a period of its own clock."""
+        offset_s, reach_s = self._offset_s(number, start_s), _SOUND_REACH_S + 120
+        return self._wanted(start_s + offset_s - reach_s, end_s + offset_s + reach_s)
+
+    def hours_gauging(self, start_s: float, end_s: float) -> range:
+        return self._wanted(start_s - HOUR_S, end_s + HOUR_S)
+
+    def _sound_span_s(self, number: int, hour: int) -> tuple[float, float]:
+        start_s = hour * HOUR_S - self._offset_s(
+            number, hour * HOUR_S - self._offset_s(number, hour * HOUR_S)
+        )
+        return start_s - _SOUND_REACH_S, start_s + HOUR_S + _SOUND_REACH_S
+
+    def estimate(
+        self, hours: Sequence[int], ledger: Ledger, report: Callable[[Sequence[FileReport]], None]
+    ) -> dict[int, Arrays]:
+        """The series' (time, station) variables in each hour."""
+        recorders = [number for number, station in enumerate(self.stations) if station.audio]
+        needed = {
+            (n, h) for n in recorders for hour in hours for h in hours_between(*self._sound_span_s(n, hour))
+        }
+        files = {(number, hour): ledger.files_in(number, hour) for number, hour in sorted(needed)}
+        heard = self._listen([(number, found) for (number, _), found in files.items() if found], report)
+
+        def slots_around(number: int, hour: int) -> Slots | None:
+            first_s, last_s = self._sound_span_s(number, hour)
+            parts = []
+            for near in hours_between(first_s, last_s):
+                if slots := heard.get((number, files[number, near])):
+                    start_s = slots.start_s
+                    inside = (start_s // HOUR_S == near) & (start_s >= first_s) & (start_s < last_s)
+                    left_out = is_excluded(self.stations[number], start_s, start_s + slots.slot_s)
+                    parts.append(slots.rows(inside & ~left_out))
+            return (merge(parts) or None) if parts else None
+
+        results, n_steps = {}, HOUR_S // self.interval_s
+        for hour in hours:
+            # With an hour on each side, for the gauges' rows that reach over its ends.
+            first_s, last_s = (hour - 1) * HOUR_S, (hour + 2) * HOUR_S
+            evidence = []
+            for number, station in enumerate(self.stations):
+                rows = ledger.gauged(number, first_s, last_s) if station.gauge else np.empty((0, 3))
+                gauge = (
+                    _record(rows[:, 0], rows[:, 1], rows[:, 2], station.gauge_options) if len(rows) else None
+                )
+                evidence.append(
+                    Evidence(station, slots_around(number, hour) if station.audio else None, gauge)
+                )
+            arrays = arrays_of(self._series(evidence, first_s, last_s))
+            results[hour] = {name: values[n_steps : 2 * n_steps] for name, values in arrays.items()}
+        return results
+
+    def keep_cleared(self, hour: int, new: Arrays, stored: Arrays, ledger: Ledger) -> None:
+        """Clearing out old recordings must not take their rain out of the archive when a late file comes."""
+        for number, station in enumerate(self.stations):
+            if station.audio and ledger.is_cleared(number, hours_between(*self._sound_span_s(number, hour))):
+                gone = new["flag"][:, number] == Flag.MISSING
+                for name in (name for name in new if not name.startswith("gauge_")):
+                    new[name][gone, number] = stored[name][gone, number]
+
+    def _listen(
+        self, wanted: list[tuple[int, tuple]], report: Callable[[Sequence[FileReport]], None]
+    ) -> dict[tuple[int, tuple], Slots | None]:
+        """Only what the last call did not hear already."""
+        new = [key for key in dict.fromkeys(wanted) if key not in self._heard]
+        slots, reports = listen_to_stations(
+            [self.stations[number] for number, _ in new],
+            [Ledger.recordings(files) for _, files in new],
+            self._model,
+            slot_s=math.gcd(self.interval_s, 60),
+            cache=cache_folder(self._options.get("cache")),
+            workers=self._options.get("workers"),
+        )
+        report(reports)
+        known = self._heard | dict(zip(new, slots, strict=True))
+        self._heard = {key: known[key] for key in wanted}
+        return self._heard
+
+    def _series(self, evidence: Sequence[Evidence], start_s: float, end_s: float) -> xr.Dataset:
+        return station_series(
+            evidence,
+            self._model,
+            self._calibration,
+            np.arange(start_s, end_s + 1, self.interval_s, dtype=float),
+            self._attrs,
+            min_coverage=self._options.get("min_coverage", 0.0),
+        )
+
+    def blank(self, day: int) -> xr.Dataset:
+        """A day on which nothing arrived."""
+        return self._series(
+            [Evidence(row, None, None) for row in self.stations], day * DAY_S, (day + 1) * DAY_S
+        )
+
+
+def _within(path: Path | None, table: Path) -> str | None:
+    """The same wherever the table and its files are moved to, or run from."""
+    if path is None:
+        return None
+    path, folder = path.resolve(), table.parent.resolve()
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+
+
+def arrays_of(series: xr.Dataset) -> Arrays:
+    return {str(n): v.values for n, v in series.data_vars.items() if v.dims == ("time", "station")}
+
+
+class DailySeries:
+    """The archive's series files, with the days in use held in memory. Days are numbered from 1970."""
+
+    def __init__(self, folder: Path, network: Network) -> None:
+        self._folder, self._network, self._layout = folder, network, network.blank(0)
+        self._days: dict[int, Arrays] = {}
+
+    def path(self, day: int) -> Path:
+        return self._folder / f"{to_datetime(day * DAY_S):%Y-%m-%d}.nc"
+
+    def _day(self, day: int) -> Arrays:
+        if day not in self._days:
+            with (
+                open_netcdf(self.path(day)) if self.path(day).exists() else self._network.blank(day) as stored
+            ):
+                self._days[day] = {name: values.copy() for name, values in arrays_of(stored).items()}
+        return self._days[day]
+
+    def hour(self, hour: int) -> Arrays:
+        """Views of the day's arrays."""
+        return {name: np.split(values, 24)[hour % 24] for name, values in self._day(hour // 24).items()}
+
+    def store(self, hours: dict[int, Arrays]) -> None:
+        for hour, arrays in hours.items():
+            for name, values in self.hour(hour).items():
+                values[...] = arrays[name]
+        for day in {hour // 24 for hour in hours}:
+            if holds_data(self._day(day)):
+                write_series(self.read(day, day), self.path(day))
+            else:
+                self.path(day).unlink(missing_ok=True)
+
+    def read(self, first: int, last: int) -> xr.Dataset:
+        """These days and those between, less the empty ones at the start."""
+        first = next((day for day in range(first, last) if self.path(day).exists()), last)
+        days, layout = [self._day(day) for day in range(first, last + 1)], self._layout
+        return build_series(
+            edges_s=np.arange(first * DAY_S, (last + 1) * DAY_S + 1, self._network.interval_s, dtype=float),
+            names=layout["station"].values.tolist(),
+            lon=layout["lon"].values,
+            lat=layout["lat"].values,
+            variables={
+                str(name): np.concatenate([day[str(name)] for day in days])
+                if variable.ndim > 1
+                else variable.values
+                for name, variable in layout.data_vars.items()
+            },
+            attrs=layout.attrs,
+        )
+
+    def keep_only(self, is_needed: Callable[[int], bool]) -> None:
+        self._days = {day: arrays for day, arrays in self._days.items() if is_needed(day)}

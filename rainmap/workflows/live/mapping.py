@@ -1,0 +1,72 @@
+"""Maps that use only the past and a frozen fit, so that any period of them can be made on its own."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import xarray as xr
+
+from rainmap.core.time import format_instant
+from rainmap.spatial.fit import MapFit
+from rainmap.spatial.fitting import _MAX_FAR_LAG_STATIONS, _MAX_STEP_S, _MIN_STATIONS, _usual_gap_m, blank_fit
+from rainmap.spatial.geometry import Cells
+from rainmap.spatial.readings import _DAYS_JUDGED, Readings, Record
+from rainmap.workflows.grid import _frozen, grid
+from rainmap.workflows.map_area import choose_cells, station_positions
+from rainmap.workflows.map_inputs import map_inputs, method_named
+from rainmap.workflows.recipe import Step
+from rainmap.workflows.steps import digest
+
+
+class Mapper:
+    """`layout` is any series of the network."""
+
+    def __init__(self, step: Step, layout: xr.Dataset) -> None:
+        options = step.options
+        where = {name: options[name] for name in ("res", "crs", "bounds", "area", "like") if name in options}
+        method = method_named(options["method"]) if "method" in options else None
+        with map_inputs(layout) as inputs:
+            frozen = _frozen(options["fit"], inputs, method) if "fit" in options else None
+            is_placed = frozen and frozen.extent and not where
+            cells = Cells.from_dict(frozen.extent) if frozen and is_placed else choose_cells(layout, **where)
+            fit = frozen or _usual_fit(method or "spacetime", inputs.step_s, layout)
+            screens = options.get("quality_control", fit.quality_control)
+            self.fit: MapFit = replace(fit, past_only=True, quality_control=screens, extent=cells.to_dict())
+            # Quality control judges a station by its last fortnight, in which a day has 48 steps or more.
+            judged_day_s = inputs.record(self.fit).day * inputs.step_s
+        self.reach_days = int(-((_DAYS_JUDGED + 2) * judged_day_s // -86_400))
+        self.cells, self._quantiles = cells, options.get("quantiles", False)
+        self.places_m = station_positions(layout, cells.crs)
+        self.settings = digest(self.fit.to_json(), self._quantiles)
+
+    @contextmanager
+    def screening(self, series: xr.Dataset) -> Iterator[Record]:
+        with map_inputs(series) as inputs:
+            yield inputs.record(self.fit, self.cells.crs)
+
+    def readings(self, record: Record, start_s: float, end_s: float) -> Readings:
+        return record.read(int(start_s // record.step_s), int(end_s // record.step_s), self.fit.margin)
+
+    def digest(self, readings: Readings) -> str:
+        """Of all that the maps of these readings depend on."""
+        running = hashlib.sha256()
+        for values in (readings.rainfall, readings.error, readings.fault, readings.dropped_mm):
+            running.update(values[: readings.core.stop].tobytes())
+        return digest(self.settings, readings.first, running.hexdigest())
+
+    def write(self, series: xr.Dataset, start_s: float, end_s: float, out: Path) -> None:
+        period = format_instant(start_s), format_instant(end_s)
+        grid(series, fit=self.fit, start=period[0], end=period[1], quantiles=self._quantiles, out=out).close()
+
+
+def _usual_fit(method: str, step_s: float, layout: xr.Dataset) -> MapFit:
+    """Settings that rest on the stations' places alone."""
+    follows_storms = (
+        _MIN_STATIONS <= layout.sizes["station"] <= _MAX_FAR_LAG_STATIONS and step_s <= _MAX_STEP_S
+    )
+    method = "ordinary" if method == "spacetime" and not follows_storms else method
+    fit = blank_fit(method, step_s, past_only=True, quality_control=True)
+    reach_m = min(fit.variogram.range_m, _usual_gap_m(station_positions(layout)))
+    return replace(fit, motion=method == "spacetime", reach_m=reach_m)
