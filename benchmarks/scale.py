@@ -7,6 +7,7 @@ processes together, without mapped files, which the system takes back when it ne
 
 import argparse
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -50,7 +51,7 @@ def counting(graph, *arguments, compute=scheduling._compute):
 for name in ("take_inventory", "gather", "calibrate_network", "station_series", "write_series"):
     setattr(module, name, timed(name, getattr(module, name)))
 scheduling._compute = counting
-series = rainmap.estimate("stations.csv", cache="cache", out="series.nc", workers=int(sys.argv[1]))
+series = rainmap.estimate("stations.csv", cache=sys.argv[2], out="series.nc", workers=int(sys.argv[1]))
 assert series["rainfall"].isel(station=0).sum() > 0
 print(json.dumps(facts | {"cpu_s": time.process_time()}))
 """
@@ -87,9 +88,11 @@ def lay_out(folder, sources, n_stations, n_minutes):
     return folder
 
 
-def measure(folder, workers=1):
+def measure(folder, workers=1, cache="cache"):
     started, memory, open_files = time.perf_counter(), 0, 0
-    with psutil.Popen([sys.executable, "-c", RUN, str(workers)], cwd=folder, stdout=subprocess.PIPE) as run:
+    with psutil.Popen(
+        [sys.executable, "-c", RUN, str(workers), cache], cwd=folder, stdout=subprocess.PIPE
+    ) as run:
         while run.poll() is None:
             with suppress(psutil.Error):
                 uses = [process.memory_info() for process in (run, *run.children(recursive=True))]
@@ -171,8 +174,40 @@ def rates(folder, options):
     print(pd.DataFrame(rows).T.round(1).to_string())
 
 
+def bucket(folder, options):
+    """Against moto's S3 server on loopback, whose own time is not counted."""
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server, count = ThreadedMotoServer("127.0.0.1", 0, verbose=False), 600
+    server.start()
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        del os.environ[name]
+    os.environ |= {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "AWS_ACCESS_KEY_ID": "made-up",
+        "AWS_SECRET_ACCESS_KEY": "made-up",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    laid, _ = recorded(folder, 10, 16_000, ".wav", 1, count)
+    storage = s3fs.S3FileSystem()
+    storage.mkdir("city")
+    for path in (laid / "S0").glob("[!.]*"):
+        storage.pipe_file(f"city/S0/{path.name}", path.read_bytes())
+    pd.read_csv(table := laid / "stations.csv").assign(audio="s3://city/S0").to_csv(table, index=False)
+    for name in ("First run", "Again"):
+        run = measure(laid, cache="s3://city/cache")
+        timing_ms, listening_ms = (1e3 * run[step] / count for step in ("take_inventory", "gather"))
+        print(
+            f"{name}, CPU for each 10 s file in a bucket: timing {timing_ms:.1f} ms, listening {listening_ms:.1f} ms"
+        )
+    server.stop()
+
+
 def main():
-    parts = {"network": network, "long": long_recording, "cores": cores, "rates": rates}
+    parts = {"network": network, "long": long_recording, "cores": cores, "rates": rates, "bucket": bucket}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--stations", type=int, default=500)

@@ -73,7 +73,7 @@ class GaugeRecord:
     resolution_mm: float  # The bucket size; 0 for a gauge that does not quantise.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FileReport:
     """A file that was used with a caveat or left out, with the reason and the remedy."""
 

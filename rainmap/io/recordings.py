@@ -98,7 +98,7 @@ def find_recordings(station: Station) -> tuple[list[Recording], list[FileReport]
         if file.stated and file.start_s is not None and file.duration_s
     ]
     reports = [
-        FileReport(file.path, "skipped" if file.problem else "warned", reason)
+        FileReport(file.path, "skipped" if file.problem else "warned", sys.intern(reason))
         for file in files
         if (reason := file.problem or " ".join(file.caveats)) and reason != NO_ZONE
     ]

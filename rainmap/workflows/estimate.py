@@ -16,6 +16,7 @@ from rainmap.core.provenance import provenance
 from rainmap.core.time import format_instant, parse_period_s
 from rainmap.core.units import fitting_interval_s, format_duration, parse_interval_s
 from rainmap.io.cache import cache_folder
+from rainmap.io.packed_recordings import packed
 from rainmap.io.series import check_series_path, write_series
 from rainmap.io.stations import read_stations
 from rainmap.models.store import load_model
@@ -135,9 +136,9 @@ def _edges_s(
     calibrations: Mapping[str, StationCalibration],
 ) -> np.ndarray:
     spans: list[tuple[float, str]] = []
-    for found, gauge, station in zip(inventory.recordings, inventory.gauges, inventory.stations, strict=True):
-        if found:
-            last = max(found, key=lambda recording: recording.start_s + recording.duration_s)
+    for files, gauge, station in zip(inventory.recordings, inventory.gauges, inventory.stations, strict=True):
+        if found := packed(files):
+            last = found[np.argmax(found.start_s + found.duration_s)]
             ends_s = np.array([found[0].start_s, last.start_s + last.duration_s - 0.5])
             if station.name in calibrations:
                 ends_s += offset_at(calibrations[station.name].clock, ends_s)
@@ -165,10 +166,10 @@ def _edges_s(
 def _advise_on_interval(inventory: Inventory, interval_s: int) -> None:
     """Name the interval that fits, if the recorders' schedule leaves most intervals without sound."""
     sparse: dict[str, float] = {}
-    for station, found in zip(inventory.stations, inventory.recordings, strict=True):
+    for station, found in zip(inventory.stations, map(packed, inventory.recordings), strict=True):
         if len(found) > 2:
-            period_s = float(np.median(np.diff([recording.start_s for recording in found])))
-            length_s = float(np.median([recording.duration_s for recording in found]))
+            period_s = float(np.median(np.diff(found.start_s)))
+            length_s = float(np.median(found.duration_s))
             if 1.5 * math.ceil(length_s / interval_s - 0.01) * interval_s < period_s:
                 sparse[station.name] = period_s
     if sparse:

@@ -1,6 +1,7 @@
 """Gathering what a station table points to, and accounting for every file."""
 
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,18 +16,19 @@ from rainmap.core.progress import progress
 from rainmap.core.stations import FileReport, GaugeRecord, Recording, Station
 from rainmap.io.cache import cache_folder
 from rainmap.io.gauges import read_gauge
+from rainmap.io.packed_recordings import PackedRecordings, packed
 from rainmap.io.recordings import find_recordings
 from rainmap.models.estimator import Estimator
 from rainmap.series.references import cut_dry_rows, without
 from rainmap.series.slots import Slots
 from rainmap.workflows.listening import listen_to_stations
-from rainmap.workflows.scheduling import run_batches, worker_count
+from rainmap.workflows.scheduling import cluster, run_batches, worker_count
 from rainmap.workflows.scratch import stowed
 
 logger = logging.getLogger(__name__)
 
 _PATHS_SHOWN = 5
-_BUCKET_WORK_S = 2.0  # For timing one station there: a guess, since its files are yet to be counted.
+_TRIAL_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Inventory:
     """The stations' files, timed but not yet listened to."""
 
     stations: Sequence[Station]
-    recordings: list[list[Recording]]
+    recordings: list[Sequence[Recording]]
     gauges: list[GaugeRecord | None]
     reports: list[FileReport]
 
@@ -78,7 +80,7 @@ def take_inventory(
             gauge = cut_dry_rows(gauge, np.ravel(station.exclude))
             gauge = without(gauge, is_excluded(station, gauge.start_s, gauge.end_s))
         inventory.recordings.append(
-            [r for r in found if r.start_s < period_s[1] and r.start_s + r.duration_s > period_s[0]]
+            found[(found.start_s < period_s[1]) & (found.start_s + found.duration_s > period_s[0])]
         )
         inventory.gauges.append(gauge if gauge is not None and gauge.end_s.size else None)
         inventory.reports.extend(audio_reports + gauge_reports)
@@ -92,18 +94,28 @@ def take_inventory(
 
 def _timed(
     stations: Sequence[Station], workers: int | None
-) -> Iterator[tuple[list[Recording], list[FileReport]]]:
-    """Each station's recordings. Workers time those in object storage, where a header costs a request."""
-    if not (remote := [station for station in stations if isinstance(station.audio, BucketPath)]):
-        yield from map(find_recordings, stations)
-        return
-    count = min(worker_count(workers, work_s=_BUCKET_WORK_S * len(remote)), len(remote))
-    with progress("Listing", len(remote)) as advance:
-        found = run_batches(
-            find_recordings, remote, workers=count, done=lambda _: advance(1), at_once=8 * count
-        )
-        for station in stations:
-            yield next(found) if isinstance(station.audio, BucketPath) else find_recordings(station)
+) -> Iterator[tuple[PackedRecordings, list[FileReport]]]:
+    """Each station's recordings. Once the first few show that the rest will take long, workers take over."""
+    spent_s = 0.0
+    # A cluster's workers may have another working folder, so they time only what lies in object storage.
+    is_shared = all(station.audio is None or isinstance(station.audio, BucketPath) for station in stations)
+    for done, station in enumerate(stations):
+        if spent_s > _TRIAL_S and (is_shared or not cluster.get()):
+            rest = stations[done:]
+            count = worker_count(workers, work_s=spent_s / done * len(rest))
+            if count > 1 or cluster.get():
+                with progress("Listing", len(rest)) as advance:
+                    yield from run_batches(_time, rest, workers=count, done=lambda _: advance(1))
+                return
+        started = time.perf_counter()
+        found = _time(station)
+        spent_s += time.perf_counter() - started
+        yield found
+
+
+def _time(station: Station) -> tuple[PackedRecordings, list[FileReport]]:
+    found, reports = find_recordings(station)
+    return packed(found), reports
 
 
 def gather(
@@ -160,7 +172,10 @@ def report_files(inventory: Inventory, reports: Sequence[FileReport]) -> None:
     log_reports(reports)
     skipped = {report.path for report in reports if report.outcome == "skipped"}
     warned = {report.path for report in reports} - skipped
-    used = sum(recording.path not in skipped for found in inventory.recordings for recording in found)
+    used = sum(
+        sum(recording.path not in skipped for recording in found) if skipped else len(found)
+        for found in inventory.recordings
+    )
     logger.info(
         "Files: %s recordings and %s gauges used, %s warned, %s skipped.",
         *(f"{count:,}" for count in (used, sum(map(bool, inventory.gauges)), len(warned), len(skipped))),

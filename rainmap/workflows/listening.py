@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -32,11 +32,21 @@ class BadRecording(RainmapError):
     """One file cannot be used. The message is the reason, without the path."""
 
 
+@dataclass(frozen=True, slots=True)
+class _Run:
+    """Which of a station's recordings make a batch."""
+
+    station: int
+    first: int
+    stop: int
+    after_s: float  # Where the earlier ones end.
+    cost_s: float
+
+
 @dataclass(frozen=True)
 class _Batch:
-    station: int
+    run: _Run
     recordings: Sequence[Recording]
-    after_s: float  # Where earlier batches end.
     gain_db: float
     model: Path | str  # Its folder, or the name under which a cluster's workers hold it.
     slot_s: int
@@ -120,64 +130,53 @@ def listen_to_stations(
         from rainmap.workflows.cluster import share_folder
 
         share_folder(client, model.folder, place := f"rainmap-model-{model.digest}")
-    batches = [
-        _Batch(index, files, after_s, gain_of(files[0], station), place, slot_s, cache, Path.cwd())
-        for index, station in enumerate(stations)
-        for files, after_s in _in_batches(recordings[index], model.front_end)
-    ]
+    runs = [run for index, found in enumerate(recordings) for run in _in_runs(index, found, model.front_end)]
+    folder = Path.cwd()
 
-    def cost_s(batch: _Batch) -> float:
-        return sum(work_s(recording, model.front_end) for recording in batch.recordings)
+    def batch_of(run: _Run) -> _Batch:
+        files = recordings[run.station][run.first : run.stop]
+        return _Batch(run, files, gain_of(files[0], stations[run.station]), place, slot_s, cache, folder)
 
-    def is_new(batch: _Batch) -> bool:
-        return not CacheEntry.exists(
-            batch.recordings[-1].path, model.front_end_at(batch.gain_db).settings, cache
-        )
+    def expected_s(run: _Run) -> float:
+        last = recordings[run.station][run.stop - 1]
+        settings = model.front_end_at(gain_of(last, stations[run.station])).settings
+        return 3e-4 * (run.stop - run.first) if CacheEntry.exists(last.path, settings, cache) else run.cost_s
 
-    expected_s = sum(cost_s(b) if is_new(b) else 3e-4 * len(b.recordings) for b in batches)
     reports: list[FileReport] = []
-    if not batches:
+    if not runs:
         return [None] * len(stations), reports
 
     def by_station(results: Iterator[tuple[Slots | None, list[FileReport]]]) -> Iterator[tuple[int, Slots]]:
-        for index, group in groupby(zip(batches, results, strict=True), key=lambda pair: pair[0].station):
+        for index, group in groupby(zip(runs, results, strict=True), key=lambda pair: pair[0].station):
             parts = [result for _, result in group]
             reports.extend(report for _, found in parts for report in found)
             if heard := [part for part, _ in parts if part]:
                 yield index, merge(heard)
 
-    with progress("Listening", sum(map(cost_s, batches))) as advance:
+    count = worker_count(workers, work_s=sum(map(expected_s, runs)))
+    with progress("Listening", sum(run.cost_s for run in runs)) as advance:
         results = run_batches(
-            _listen,
-            batches,
-            workers=worker_count(workers, work_s=expected_s),
-            done=lambda b: advance(cost_s(b)),
+            _listen, map(batch_of, runs), workers=count, done=lambda batch: advance(batch.run.cost_s)
         )
         slots = stowed(by_station(results))
     return [slots.get(index) for index in range(len(stations))], reports
 
 
-def _in_batches(
-    recordings: Sequence[Recording], front_end: FrontEnd
-) -> Iterator[tuple[list[Recording], float]]:
-    """Runs of recordings, with where those before them end. They never depend on the number of workers."""
-    batch: list[Recording] = []
-    after_s, total_s = -np.inf, 0.0
-    for position, recording in enumerate(recordings, 1):
-        batch.append(recording)
-        total_s += work_s(recording, front_end)
-        if (
-            total_s >= _BATCH_WORK_S
-            or position == len(recordings)
-            or recordings[position].gain_db != recording.gain_db
-        ):
-            yield batch, after_s
-            after_s = max(after_s, *(done.start_s + done.duration_s for done in batch))
-            batch, total_s = [], 0.0
+def _in_runs(station: int, recordings: Sequence[Recording], front_end: FrontEnd) -> Iterator[_Run]:
+    """They never depend on the number of workers."""
+    first, cost_s, after_s, reached_s = 0, 0.0, -np.inf, -np.inf
+    for stop, (recording, following) in enumerate(pairwise(chain(recordings, [None])), 1):
+        assert recording is not None
+        cost_s += work_s(recording, front_end)
+        reached_s = max(reached_s, recording.start_s + recording.duration_s)
+        if cost_s >= _BATCH_WORK_S or following is None or following.gain_db != recording.gain_db:
+            yield _Run(station, first, stop, after_s, cost_s)
+            first, cost_s, after_s = stop, 0.0, reached_s
 
 
 def _listen(batch: _Batch) -> tuple[Slots | None, list[FileReport]]:
-    paths = [r.path if isinstance(r.path, BucketPath) else batch.folder / r.path for r in batch.recordings]
+    recordings = list(batch.recordings)
+    paths = [r.path if isinstance(r.path, BucketPath) else batch.folder / r.path for r in recordings]
     if isinstance(batch.model, str):
         from rainmap.workflows.cluster import shared_folder
 
@@ -191,7 +190,7 @@ def _listen(batch: _Batch) -> tuple[Slots | None, list[FileReport]]:
         model = load_model(batch.model)
     front_end = model.front_end_at(batch.gain_db)
     parts, reports = [], []
-    for recording, summary in zip(batch.recordings, summaries_of(paths, front_end, batch.cache), strict=True):
+    for recording, summary in zip(recordings, summaries_of(paths, front_end, batch.cache), strict=True):
         if isinstance(summary, BadRecording):
             reports.append(FileReport(recording.path, "skipped", str(summary)))
             continue
@@ -207,4 +206,4 @@ def _listen(batch: _Batch) -> tuple[Slots | None, list[FileReport]]:
     frames = join_summaries(parts)
     heard = frames.rows(frames["heard_s"] > 0)
     readings = model.read(heard, batch.gain_db) if len(heard) else model.no_readings()
-    return pool(frames, readings, batch.slot_s, after_s=batch.after_s), reports
+    return pool(frames, readings, batch.slot_s, after_s=batch.run.after_s), reports

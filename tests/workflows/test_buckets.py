@@ -17,7 +17,7 @@ from rainmap.core import buckets
 from rainmap.core.errors import RainmapError
 from rainmap.core.stations import Station
 from rainmap.io.recordings import find_recordings, list_audio_files
-from rainmap.workflows import listening
+from rainmap.workflows import evidence, listening
 from tests.conftest import missing
 from tests.workflows.test_cluster import dask_cluster as dask_cluster
 
@@ -236,11 +236,12 @@ def test_detect_and_inspect_read_a_bucket(field, s3, cli, tmp_path):
     assert "s3://city/A/20240601_120100.wav" in cli("inspect", "s3://city/A", "--json").stdout
 
 
-def test_a_cluster_needs_no_shared_disk(field, s3, dask_cluster, tmp_path):
+def test_a_cluster_needs_no_shared_disk(field, s3, dask_cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(evidence, "_TRIAL_S", 0)  # The workers time the second station.
     field.minutes([0, 5, 20])
     s3.upload(tmp_path / "A")
-    local = rainmap.estimate(field.table())
-    table = field.table({"audio": "s3://city/A"})
+    local = rainmap.estimate(field.table({}, {"station": "B"}))
+    table = field.table({"audio": "s3://city/A"}, {"station": "B", "audio": "s3://city/A/*.wav"})
     xr.testing.assert_equal(
         rainmap.estimate(table, cache="s3://city/cache", scheduler=dask_cluster[0]), local
     )
