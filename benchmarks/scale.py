@@ -124,10 +124,10 @@ def network(folder, options):
 
 
 def long_recording(folder, options):
-    minute = sound(10, 60, 48_000)
+    dry, wet = sound(0, 60, 48_000), sound(10, 60, 48_000)
     with soundfile.SoundFile(folder / "long.wav", "w", 48_000, 1, "PCM_16") as file:
-        for _ in range(360):
-            file.write(minute)
+        for minute in range(360):
+            file.write(wet if 60 <= minute < 120 else dry)
     (folder / "A").mkdir()
     (folder / "long.wav").rename(folder / "A" / "20240601_000000.wav")
     (folder / "stations.csv").write_text("station,lon,lat,audio,timezone\nA,10,50,A,UTC\n")
