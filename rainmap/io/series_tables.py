@@ -20,11 +20,10 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.files import written_whole
 from rainmap.io import series_input as known
 from rainmap.io.netcdf import edges_of, to_datetime64, to_seconds
+from rainmap.io.spreadsheets import RISKY, as_text
 from rainmap.io.tables import TEXT, Table, name_key, parse_numbers, read_table
 from rainmap.io.timestamps import parse_times
 
-# A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
-_RISKY = r"[=+\-@\t\r']"
 _TIME_NAMES = ("time", "time_utc", "timestamp", "datetime")
 _RAIN_COLUMNS = dict.fromkeys((*known.DEPTH_NAMES, "rain_mm", "precipitation_mm"), "mm")
 _RAIN_COLUMNS |= {"rainfall_in": "in"} | dict.fromkeys((*known.RATE_NAMES, "rainfall_mm_h"), "mm/h")
@@ -47,7 +46,7 @@ def write_long_table(blocks: Iterable[xr.Dataset], path: Path) -> None:
 
 def _rows(block: xr.Dataset, *, is_csv: bool, is_first: bool) -> pa.Table:
     def texts(values: Iterable[object]) -> pa.Array:
-        return pa.array([re.sub(f"^(?={_RISKY})", "'", str(v)) if is_csv else str(v) for v in values])
+        return pa.array([as_text(str(v)) if is_csv else str(v) for v in values])
 
     def column(values: np.ndarray) -> pa.Array:
         return pa.array(values.ravel(), from_pandas=True) if values.dtype.kind in "fiu" else texts(values)
@@ -89,7 +88,7 @@ def read_long_table(path: Path) -> xr.Dataset:
     is_ours = table.find(["rainmap_version"]) is not None
 
     def plain(text: object) -> str:
-        return re.sub(f"^'(?={_RISKY})", "", str(text)) if is_ours and is_text else str(text)
+        return re.sub(f"^'(?={RISKY})", "", str(text)) if is_ours and is_text else str(text)
 
     step, ends_s = pd.factorize(_times_s(table, time, is_utc=is_ours or name_key(time) == "timeutc"))
     _refuse_cells(table, station, _is_empty(table.cells[station]), "a station's name")

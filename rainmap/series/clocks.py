@@ -53,10 +53,19 @@ def find_clock(start_s: np.ndarray, rate_mm_h: np.ndarray, gauge: GaugeRecord) -
 
     rivals = total[np.abs(_LAGS_MIN - lag_min) > 20].max()
     weights = along(evidence, drifts[best])[:, lag]
-    fit = float(np.nan_to_num(along(correlation, drifts[best])[:, lag]) @ weights / max(weights.sum(), 1e-9))
+
+    def mean_correlation(drift: int, at_lag: int) -> float:
+        return float(
+            np.nan_to_num(along(correlation, drifts[drift])[:, at_lag]) @ weights / max(weights.sum(), 1e-9)
+        )
+
+    fit = mean_correlation(best, lag)
     if np.isnan(correlation[:, REACH_MIN]).all():
         # Nothing speaks against the clock, and two different storms may well look alike: only a wrong zone is believed.
         plausible = fit > 0.93 and abs((lag_min + 15) % 30 - 15) <= 2
+    elif abs(lag_min) > _MARGIN_MIN:
+        # So far away it may be another storm, unless the sound at the stated time is plainly not this one.
+        plausible = fit > 0.85 and mean_correlation(steady, REACH_MIN) < 0.6
     else:
         plausible = fit > 0.8
     is_off = abs(lag_min) >= 2 or best != steady

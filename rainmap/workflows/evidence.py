@@ -150,6 +150,17 @@ def gather(
                 station.sensor,
                 model.info.sensor,
             )
+        rates, learnt = (
+            {r.sample_rate for r in inventory.recordings[index]} - {0},
+            model.info.parameters.get("sample_rates"),
+        )
+        if rates and learnt and not min(learnt) <= min(rates) <= max(learnt):
+            logger.warning(
+                "%s records at %s Hz, and the model learnt from %s Hz. Only a calibration makes up for that.",
+                station.place,
+                min(rates),
+                ", ".join(map(str, learnt)),
+            )
         evidence.append(Evidence(station, slots or None, gauge))
     report_files(inventory, inventory.reports + reports)
     if not any(found.slots or found.gauge for found in evidence):

@@ -8,9 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-import dask.local
-import loky
-from dask.task_spec import Task
 from threadpoolctl import threadpool_limits
 
 from rainmap.core.errors import RainmapError, UsageError
@@ -48,6 +45,8 @@ def on_cluster(address: str | None) -> Iterator[None]:
 def worker_count(workers: int | None, *, work_s: float) -> int:
     """The user's choice, else all cores if about `work_s` seconds of work make that pay."""
     if workers is None:
+        import loky
+
         return (
             min(loky.cpu_count(), 1 + int(2 * work_s / _WORTH_PROCESSES_S))
             if work_s > _WORTH_PROCESSES_S
@@ -82,6 +81,8 @@ def run_batches(
             if not (some := list(islice(remaining, max(graph_size(cores), 4 * cores)))):
                 return
             yield from compute(client, function, some, done)
+    from dask.task_spec import Task  # Deferred, like the others: a local `grid` has no use for them.
+
     while stretch := {f"batch-{i}": job for i, job in enumerate(islice(remaining, graph_size(workers)))}:
         graph = {key: Task(key, function, job) for key, job in stretch.items()}
 
@@ -91,7 +92,10 @@ def run_batches(
         yield from _compute(graph, workers, finished)
 
 
-def _compute(graph: dict[str, Task], workers: int, finished: Callable[..., None]) -> tuple[Any, ...]:
+def _compute(graph: dict[str, Any], workers: int, finished: Callable[..., None]) -> tuple[Any, ...]:
+    import dask.local
+    import loky
+
     callbacks = [(None, None, None, finished, None)]
     if workers == 1:
         with threadpool_limits(1, "blas"):

@@ -21,7 +21,7 @@ from rainmap.simulation.randomness import amplitude_of
 from rainmap.workflows.model_folder import write_model
 from rainmap.workflows.scheduling import run_batches, worker_count
 from rainmap.workflows.shipped import clip_credit, labelled_files
-from rainmap.workflows.training_sounds import Files, _clips
+from rainmap.workflows.training_sounds import Files, loaded_clips
 
 _MINUTES_A_SITE, _DRY_MINUTES = 20, 5
 _MIXTURES_A_SITE = 24
@@ -34,7 +34,7 @@ Job = tuple[Files, FrontEnd, int]
 def _site(job: Job) -> Summary:
     """A random surface and recorder in dry weather and then in rain, with noise now and then."""
     files, front_end, seed = job
-    rng, noise = np.random.default_rng([3, seed]), Noises(_clips(files))
+    rng, noise = np.random.default_rng([3, seed]), Noises(loaded_clips(files))
     site, microphone = random_site(rng), Microphone.random(rng)
     n, sample_rate, usual_mm_h = 10 * site.sample_rate, site.sample_rate, rng.lognormal(np.log(7), 0.8)
     minutes = []
@@ -47,7 +47,7 @@ def _site(job: Job) -> Summary:
         sound = ArraySound(microphone.record(np.concatenate(pieces), sample_rate, rng), sample_rate)
         frames = labelled(front_end.listen(sound), rate_mm_h=rate_mm_h, station=seed, block=seed)
         minutes.append((60.0 * minute, frames))
-    for mixture in mixtures(_clips(files), _MIXTURES_A_SITE, rng):
+    for mixture in mixtures(loaded_clips(files), _MIXTURES_A_SITE, rng):
         rain, floor = mixture.without_noise, mixture.without_rain
         if (
             rain is not None

@@ -45,7 +45,7 @@ class _TrainingFrontEnd(BandFrontEnd):
 
 
 @lru_cache(maxsize=1)
-def _clips(files: Files) -> list[Clip]:
+def loaded_clips(files: Files) -> list[Clip]:
     sounds = read_clips(file.path for file in files)
     return [Clip(*sounds[file.path], file.is_rain, file.source) for file in files if file.path in sounds]
 
@@ -63,7 +63,7 @@ def _steady_db(samples: np.ndarray, sample_rate: int) -> np.ndarray:
 
 def _mixed_batch(job: tuple[Files, int, int]) -> Summary:
     frames = []
-    for mixture in mixtures(_clips(job[0]), _FRAMES_A_BATCH, np.random.default_rng([1, *job[1:]])):
+    for mixture in mixtures(loaded_clips(job[0]), _FRAMES_A_BATCH, np.random.default_rng([1, *job[1:]])):
         frame = _TrainingFrontEnd().listen(ArraySound(mixture.samples, mixture.sample_rate))
         if "bands" not in frame.columns:
             continue
@@ -98,7 +98,7 @@ def _site_batch(job: tuple[Files, Path, int]) -> Summary:
     rng, front_end, noise = (
         np.random.default_rng([2, seed]),
         DenoisingFrontEnd(denoiser),
-        Noises(_clips(files)),
+        Noises(loaded_clips(files)),
     )
     site, microphone = random_site(rng), Microphone.random(rng)
     n, sample_rate, frames = 5 * site.sample_rate, site.sample_rate, []

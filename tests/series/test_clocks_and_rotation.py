@@ -4,7 +4,7 @@ import pytest
 from rainmap.core.calibration import Clock
 from rainmap.core.stations import GaugeRecord
 from rainmap.series.clocks import find_clock, offset_at
-from rainmap.series.references import cut_dry_rows, window_edges_s
+from rainmap.series.references import cut_dry_rows, window_edges_s, without
 from rainmap.series.rotation import fit_rotation, rotate
 from rainmap.simulation.gauges import tipped_mm
 from rainmap.simulation.randomness import wandering
@@ -42,6 +42,15 @@ def test_another_storm_hours_away_is_not_taken_for_a_wrong_clock():
         for seed in range(60)
     ]
     assert sum(clock != Clock() for clock in found) <= 2
+
+
+def test_storms_that_recur_do_not_move_a_right_clock_by_their_period():
+    for seed in range(40):
+        start_s, heard, gauge = site(seed, [1, 3, 5, 7], 10)
+        rough = np.minimum(heard, np.quantile(heard, 0.7)) * np.exp(
+            0.5 * wandering(600, 20, np.random.default_rng(seed))
+        )
+        assert abs(find_clock(start_s, rough, without(gauge, start_s > 9000)).offset_s) < 1800
 
 
 def test_a_slow_drift_is_followed():
