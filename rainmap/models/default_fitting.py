@@ -6,8 +6,17 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from rainmap.acoustics.texture import STATISTICS
 from rainmap.core.sound import Summary
-from rainmap.models.default import log_level, noise_factor, steady_power, texture, trust, wet_features
+from rainmap.models.default import (
+    RAIN_BANDS,
+    log_level,
+    noise_factor,
+    steady_power,
+    texture,
+    trust,
+    wet_features,
+)
 
 _TREES = {"tree_method": "hist", "max_bin": 64, "subsample": 0.7, "colsample_bytree": 0.3}
 
@@ -56,7 +65,12 @@ def fit_intensity(
     log_power = np.log(power)
     usual_shape = np.exp(np.nanmedian(log_power - log_power[:, :1], axis=0))
     level, log_rate = log_level(power, usual_shape), np.log(rate_mm_h)
-    exponent = float(within(level) @ within(log_rate) / (within(level) @ within(level)))
+    # Heavy rain is dense, so the law takes the slope of sites where drops overlap; the trees see to sparse ones.
+    gaps_db = site_means(
+        np.nanmean(frames["bands"][:, RAIN_BANDS, STATISTICS.index("mean")].astype(float), axis=1)
+    )
+    dense = within(level) * (gaps_db <= np.median(gaps_db))[site]
+    exponent = float(dense @ within(log_rate) / (dense @ dense))
     residual = log_rate - exponent * level
 
     table = xgboost.DMatrix(texture(frames))
@@ -65,7 +79,7 @@ def fit_intensity(
         return within(predicted - residual), np.ones(len(residual))
 
     settings = {"max_depth": 4, "eta": 0.06, "min_child_weight": 40, "base_score": 0.0, "seed": seed}
-    correction = xgboost.train(_TREES | settings, table, 120, obj=error_within_sites)
+    correction = xgboost.train(_TREES | settings, table, 200, obj=error_within_sites)
     residual = residual - correction.predict(table)
     offsets = site_means(residual)
     parameters = {
