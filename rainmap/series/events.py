@@ -25,18 +25,23 @@ def find_events(
     return np.column_stack([first[is_new], last[np.append(is_new[1:], True)]])
 
 
+def period_holding(periods: np.ndarray, time_s: np.ndarray, *, margin_s: float = 0.0) -> np.ndarray:
+    """Which of the sorted (period, 2), widened by the margin, holds each instant: the last that does, or -1."""
+    following = np.searchsorted(periods[:, 0] - margin_s, time_s, side="right")
+    return np.where(time_s < np.append(-np.inf, periods[:, 1] + margin_s)[following], following - 1, -1)
+
+
 def event_blocks(time_s: np.ndarray, events: np.ndarray, *, margin_s: float = EVENT_GAP_S / 2) -> np.ndarray:
     """The block of each instant: the index of the event within `margin_s` of it, or a higher number.
 
     Those higher numbers cut the dry spells into whole blocks of up to six hours.
     """
     time_s = np.asarray(time_s, float)
-    following = np.searchsorted(events[:, 0] - margin_s, time_s, side="right")
-    in_event = time_s < np.append(-np.inf, events[:, 1] + margin_s)[following]
+    block = period_holding(events, time_s, margin_s=margin_s)
+    dry_s = time_s[block < 0]
     # Both terms only ever rise with time, so their sum differs between any two dry blocks.
-    dry = np.unique((following + time_s // _DRY_BLOCK_S)[~in_event], return_inverse=True)[1]
-    block = following - 1
-    block[~in_event] = len(events) + dry
+    spell = np.searchsorted(events[:, 0] - margin_s, dry_s, side="right") + dry_s // _DRY_BLOCK_S
+    block[block < 0] = len(events) + np.unique(spell, return_inverse=True)[1]
     return block
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rainmap.core.stations import GaugeRecord
-from rainmap.series.events import EVENT_GAP_S, find_events
+from rainmap.series.events import EVENT_GAP_S, find_events, period_holding
 from rainmap.series.gauges import depth_until_mm
 
 COARSEST_S = 900.0  # A longer row's sum says too little about any one minute.
@@ -55,10 +55,10 @@ class GaugeLabels:
         )
 
     def _bucket_rate_mm_h(self, time_s: np.ndarray) -> np.ndarray:
-        near_rain = _containing(self._events + np.array([-self._wait_s, self._wait_s]), time_s) >= 0
+        near_rain = period_holding(self._events, time_s, margin_s=self._wait_s) >= 0
         watched = self._measured_share(time_s - self._wait_s, time_s + self._wait_s) >= 0.5
         rate = np.where(watched & ~near_rain, 0.0, np.nan)
-        spell = _containing(self._spells, time_s)
+        spell = period_holding(self._spells, time_s)
         rainy = np.flatnonzero(spell >= 0)
         # The shortest window that holds enough tips: sharp in heavy rain, and steady in light rain.
         for window_s in _WINDOWS_S if rainy.size else ():
@@ -70,9 +70,3 @@ class GaugeLabels:
             usable &= np.isnan(rate[rainy]) | (depth_mm >= _ENOUGH_TIPS * self._tip_mm)
             rate[rainy[usable]] = (3600 * depth_mm / (bounds_s[1] - bounds_s[0]))[usable]
         return rate
-
-
-def _containing(periods: np.ndarray, time_s: np.ndarray) -> np.ndarray:
-    """The sorted period that holds each instant, or -1."""
-    following = np.searchsorted(periods[:, 0], time_s, side="right")
-    return np.where(time_s < np.append(-np.inf, periods[:, 1])[following], following - 1, -1)

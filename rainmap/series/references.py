@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rainmap.core.stations import GaugeRecord
-from rainmap.series.events import find_events
+from rainmap.series.events import find_events, period_holding
 from rainmap.series.gauges import depth_until_mm
 
 SAME_SITE_M = 200.0  # Rain crosses this within a minute.
@@ -66,8 +66,7 @@ def window_edges_s(record: GaugeRecord, first_s: float, last_s: float, window_s:
 
 def within(periods: np.ndarray, time_s: np.ndarray, *, margin_s: float = 0.0) -> np.ndarray:
     """Which instants lie in any of the sorted (period, 2), widened by the margin."""
-    following = np.searchsorted(periods[:, 0] - margin_s, time_s, side="right")
-    return time_s < np.append(-np.inf, periods[:, 1] + margin_s)[following]
+    return period_holding(periods, time_s, margin_s=margin_s) >= 0
 
 
 def without(record: GaugeRecord, hidden: np.ndarray) -> GaugeRecord:

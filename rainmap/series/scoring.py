@@ -9,6 +9,7 @@ import numpy as np
 from rainmap.core.flags import Flag
 from rainmap.core.stations import GaugeRecord
 from rainmap.series.aggregation import Z90
+from rainmap.series.events import period_holding
 from rainmap.series.gauges import gauge_on_intervals
 from rainmap.series.metrics import WET_MM_H, amount_scores, detection_scores, quantisation_rmse_mm_h
 from rainmap.series.references import gauge_events, within
@@ -48,15 +49,15 @@ class Paired:
         )
         events = gauge_events(gauge)
         margin_s = max(EVENT_MARGIN_S, interval_s / 2)
-        in_event = within(events, middle_s, margin_s=margin_s)
-        starts = np.append(0, events[:, 0])[np.searchsorted(events[:, 0] - margin_s, middle_s, side="right")]
+        event = period_holding(events, middle_s, margin_s=margin_s)
+        in_event = event >= 0
         per_hour, known = 3600 / interval_s, flag == Flag.OK
         return cls(
             end_s=edges_s[1:][known],
             observed=observed[known] * per_hour,
             estimated=depth[known] * per_hour,
             holds=np.where(np.isfinite(high), holds, np.nan)[known],
-            event=(starts * in_event)[known],
+            event=np.append(events[:, 0], 0)[event[known]],
             undecided=(in_event & (observed == 0) & (gauge.resolution_mm * per_hour > WET_MM_H))[known],
             floor=quantisation_rmse_mm_h(gauge.resolution_mm, interval_s) ** 2
             * within(events, middle_s, margin_s=interval_s / 2)[known],
