@@ -3,6 +3,7 @@
 import numpy as np
 
 from rainmap.core.flags import Flag
+from rainmap.core.runs import number_runs
 from rainmap.core.stations import GaugeRecord
 from rainmap.core.units import DAY_S
 
@@ -121,8 +122,8 @@ def _pieces(start_s: np.ndarray, end_s: np.ndarray, edges_s: np.ndarray) -> tupl
     """The row, the interval and the length of each stretch that a row and an interval have in common."""
     first = np.maximum(np.searchsorted(edges_s, start_s, side="right") - 1, 0)
     count = np.maximum(np.minimum(np.searchsorted(edges_s, end_s), edges_s.size - 1) - first, 0)
-    row = np.repeat(np.arange(count.size), count)
-    interval = np.arange(row.size) + (first - np.cumsum(count) + count)[row]
+    row, place = number_runs(count)
+    interval = first[row] + place
     length_s = np.minimum(end_s[row], edges_s[interval + 1]) - np.maximum(start_s[row], edges_s[interval])
     return row[length_s > 0], interval[length_s > 0], length_s[length_s > 0]
 

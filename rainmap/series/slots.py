@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from rainmap.core.readings import Readings
+from rainmap.core.runs import number_runs
 from rainmap.core.sound import Summary
 
 _SLIVER_S = 0.05  # A frame that reaches no further than this into a slot says nothing about it.
@@ -93,8 +94,8 @@ def overlaps(
     """The starts of the clock-aligned steps that periods touch, and (step, period) seconds in common."""
     first = np.floor((start_s + _SLIVER_S) / step_s).astype(np.int64)
     counts = np.maximum(np.ceil((end_s - _SLIVER_S) / step_s).astype(np.int64) - first, 0)
-    period = np.repeat(np.arange(len(first)), counts)
-    step = first[period] + np.arange(len(period)) - np.repeat(np.cumsum(counts) - counts, counts)
+    period, place = number_runs(counts)
+    step = first[period] + place
     seconds = np.minimum(end_s[period], (step + 1) * step_s) - np.maximum(start_s[period], step * step_s)
     steps, row = np.unique(step, return_inverse=True)
     shared = scipy.sparse.csr_array((seconds.clip(0), (row, period)), shape=(len(steps), len(first)))

@@ -10,6 +10,7 @@ from pyproj import CRS, Transformer
 from scipy import sparse
 
 from rainmap.core.lattice import Lattice
+from rainmap.core.runs import number_runs
 
 _SLIVER = 1e-6  # Smaller overlaps are rounding, and must not pull in a neighbour's gap.
 _BATCH_CELLS = 100_000
@@ -103,7 +104,7 @@ def _enclosed(start: np.ndarray, end: np.ndarray, owner: np.ndarray, n: int, sou
     crossed = beyond - np.bincount(index, descent * (middle[:, 0] - column))
 
     between = np.append(np.where(np.diff(keys // source.nx) == 0, np.diff(keys) - 1, 0), 0)
-    run, offset = _runs(between * (beyond > _SLIVER))
+    run, offset = number_runs(between * (beyond > _SLIVER))
     shape, cell = np.divmod(np.append(keys, keys[run] + 1 + offset), source.size)
     share, whole = np.append(crossed, beyond[run]), np.abs(signed)
     keep = share > np.maximum(_SLIVER * np.minimum(whole, 1), 1e-12)[shape]
@@ -117,7 +118,7 @@ def _pieces(start: np.ndarray, end: np.ndarray, limits: np.ndarray) -> tuple[np.
     for a, b, limit in zip(start.T, end.T, limits, strict=True):
         first = np.clip(np.floor(np.minimum(a, b)) + 1, 0, limit + 1)
         stop = np.clip(np.ceil(np.maximum(a, b)), 0, limit + 1)
-        side, offset = _runs(np.maximum(stop - first, 0).astype(np.int64))
+        side, offset = number_runs(np.maximum(stop - first, 0).astype(np.int64))
         sides.append(side)
         cuts.append((first[side] + offset - a[side]) / (b - a)[side])
     side, cut = np.concatenate(sides), np.concatenate(cuts)
@@ -126,9 +127,3 @@ def _pieces(start: np.ndarray, end: np.ndarray, limits: np.ndarray) -> tuple[np.
     points = np.where(cut == 1, end[side], start[side] + cut * (end - start)[side])
     piece = np.flatnonzero(side[1:] == side[:-1])
     return side[piece], points[piece], points[piece + 1]
-
-
-def _runs(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For runs of these lengths laid end to end: each item's run, and its place in it."""
-    run = np.repeat(np.arange(lengths.size), lengths)
-    return run, np.arange(run.size) - (np.cumsum(lengths) - lengths)[run]

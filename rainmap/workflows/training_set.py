@@ -14,6 +14,7 @@ import numpy as np
 from rainmap.acoustics.front_end import FrontEnd
 from rainmap.core.errors import RainmapError
 from rainmap.core.progress import progress
+from rainmap.core.runs import number_runs
 from rainmap.core.sound import Summary, join_summaries
 from rainmap.core.stations import FileReport, Recording, Station
 from rainmap.io.cache import CacheEntry
@@ -83,8 +84,9 @@ def _worth_hearing(
     """Those with labelled rain, and a sample of the dry ones, which in a long record are nearly all."""
     start_s, span_s = np.array([(r.start_s, r.duration_s) for r in recordings]).T
     count = np.ceil(span_s / 60).astype(int)
-    owner, step_s = np.repeat(np.arange(len(count)), count), np.repeat(span_s / count, count)
-    from_s = start_s[owner] + step_s * (np.arange(len(owner)) - (count.cumsum() - count)[owner])
+    owner, place = number_runs(count)
+    step_s = (span_s / count)[owner]
+    from_s = start_s[owner] + step_s * place
     rate = labels.rate_mm_h(from_s, from_s + step_s)
     chosen = np.bincount(owner, rate > 0) > 0
     dry = rng.permutation(np.flatnonzero(~chosen & (np.bincount(owner, rate == 0) > 0)))

@@ -1,0 +1,9 @@
+"""Cutting many things into pieces at once, with no loop."""
+
+import numpy as np
+
+
+def number_runs(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For runs of these lengths laid end to end: each item's run, and its place in it."""
+    run = np.repeat(np.arange(lengths.size), lengths)
+    return run, np.arange(run.size) - (np.cumsum(lengths) - lengths)[run]
