@@ -3,7 +3,8 @@ from typing import Annotated
 
 from typer import Option, echo
 
-from rainmap.cli.map_options import End, Interval, PastOnly, Positions, QualityControl, Radar, Series, Start
+from rainmap.cli.map_options import Interval, PastOnly, Positions, QualityControl, Radar, Series
+from rainmap.cli.options import End, Start
 from rainmap.cli.terminal import format_table, note
 
 

@@ -3,8 +3,8 @@ from typing import Annotated, Any
 
 from typer import Option, echo
 
-from rainmap.cli.map_options import End, Interval, PastOnly, Positions, QualityControl, Radar, Series, Start
-from rainmap.cli.options import Scheduler, Seed
+from rainmap.cli.map_options import Interval, PastOnly, Positions, QualityControl, Radar, Series
+from rainmap.cli.options import End, Scheduler, Seed, Start
 
 
 def grid(

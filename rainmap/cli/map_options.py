@@ -10,8 +10,6 @@ Positions = Annotated[
     Path | None, Option(help="Station table that gives positions to a series that has none.")
 ]
 Interval = Annotated[str | None, Option(help="Sum the series to this step first, such as 5min.")]
-Start = Annotated[str | None, Option(help="From this time, such as 2024-06-01T12:00. UTC unless it says.")]
-End = Annotated[str | None, Option(help="Up to this time.")]
 Radar = Annotated[Path | None, Option(help="Radar to merge: NetCDF, or a folder or glob of GeoTIFFs.")]
 QualityControl = Annotated[
     bool, Option(help="Drop spikes, false zeros and stations that disagree with their neighbours.")

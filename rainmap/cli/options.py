@@ -17,8 +17,10 @@ Workers = Annotated[
     int | None, typer.Option(help="Processes to work in. [default: every core, for a large job]")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
-Start = Annotated[str | None, typer.Option(help="Leave out what is earlier, such as 2024-06-01T12:00 (UTC).")]
-End = Annotated[str | None, typer.Option(help="Leave out what is later.")]
+Start = Annotated[
+    str | None, typer.Option(help="From this time, such as 2024-06-01T12:00. UTC unless it says.")
+]
+End = Annotated[str | None, typer.Option(help="Up to this time.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers do the work.")
 ]

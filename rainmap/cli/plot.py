@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
-from rainmap.cli.map_options import End, Start
+from rainmap.cli.options import End, Start
 
 
 def plot(

@@ -7,7 +7,7 @@ from datetime import datetime
 import numpy as np
 
 from rainmap.core.errors import RainmapError, UsageError
-from rainmap.core.time import format_instant, parse_instant_s
+from rainmap.core.time import format_instant, parse_period_s
 from rainmap.core.units import DAY_S, HOUR_S, format_duration
 
 logger = logging.getLogger(__name__)
@@ -88,10 +88,7 @@ def _usual_step_s(gaps_s: np.ndarray) -> float:
 
 def steps_between(edges: np.ndarray, start: str | datetime | None, end: str | datetime | None) -> slice:
     """The intervals that overlap the period of --start and --end."""
-    start_s = -np.inf if start is None else parse_instant_s(start, option="--start")
-    end_s = np.inf if end is None else parse_instant_s(end, option="--end")
-    if start_s >= end_s:
-        raise UsageError(f"--end {end} is not after --start {start}. A date alone means 00:00 UTC.")
+    start_s, end_s = parse_period_s(start, end)
     steps = np.flatnonzero((edges[1:] > start_s) & (edges[:-1] < end_s))
     if steps.size == 0:
         raise UsageError(
