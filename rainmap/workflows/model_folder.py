@@ -1,15 +1,14 @@
 """From split examples to a finished model: its weights, its scores, ``model.json`` and the card."""
 
-import json
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rainmap.io.json_values import json_values
 from rainmap.models.estimator import ModelInfo
 from rainmap.models.held_out import HeldOut
 from rainmap.models.splits import Split
@@ -48,7 +47,7 @@ def write_model(
         info,
         scatter=max(scatter, _LEAST_SCATTER) if np.isfinite(scatter) else _UNMEASURED_SCATTER,
         site_sd=float(np.fmax(site_sd, known.site_sd)),
-        scores=about | {"held_out": _nan_as_null(scores)},
+        scores=about | {"held_out": json_values(scores, ".4f")},
     )
     for warning in [*fit.warnings, *[split.description] * split.optimistic]:
         logger.warning(warning)
@@ -96,11 +95,4 @@ def _part_sizes(split: Split) -> pd.DataFrame:
         }
         for name, rows in parts.items()
         if rows.any()
-    )
-
-
-def _nan_as_null(scores: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no NaN."""
-    return json.loads(
-        json.dumps(scores), parse_constant=lambda _: None, parse_float=lambda text: round(float(text), 4)
     )

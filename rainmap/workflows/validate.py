@@ -22,6 +22,7 @@ from rainmap.core.stations import GaugeRecord, Station
 from rainmap.core.time import parse_period_s
 from rainmap.core.units import fitting_interval_s
 from rainmap.io.cache import cache_folder
+from rainmap.io.json_values import json_values
 from rainmap.io.netcdf import edges_of
 from rainmap.io.series import read_series
 from rainmap.io.stations import read_stations
@@ -293,12 +294,7 @@ def _unchecked(station: Station, gauged: Sequence[Station]) -> dict[str, Any]:
 
 
 def _write(results: dict[str, Any], page: str, folder: Path) -> None:
-    # JSON has no NaN, and six digits are more than any score has.
-    plain = json.loads(
-        json.dumps(results, default=float),
-        parse_constant=lambda _: None,
-        parse_float=lambda text: float(f"{float(text):.6g}"),
-    )
+    plain = json_values(results, ".6g")  # Six digits are more than any score has.
     with written_whole(folder / "metrics.json") as metrics, written_whole(folder / "index.html") as index:
         metrics.write_text(json.dumps(plain, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
         index.write_text(page, encoding="utf-8")
