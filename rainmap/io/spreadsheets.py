@@ -2,8 +2,9 @@
 
 import re
 
+FORMULA_STARTS = "=+-@\t\r"
 # A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
-RISKY = r"[=+\-@\t\r']"
+RISKY = "[" + FORMULA_STARTS.replace("-", r"\-") + "']"
 
 
 def as_text(name: str) -> str:

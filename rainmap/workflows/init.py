@@ -18,6 +18,7 @@ from rainmap.io.gauge_logs import open_log, positions_in, stations_in
 from rainmap.io.gauges import examine_logs, list_log_files
 from rainmap.io.recording_names import position_from_name, prefix_of
 from rainmap.io.recordings import NO_ZONE, examine_audio, list_audio_files
+from rainmap.io.spreadsheets import FORMULA_STARTS
 from rainmap.io.station_settings import parse_settings
 from rainmap.io.stations import is_station_table
 from rainmap.io.tables import Unstated, name_key
@@ -224,11 +225,11 @@ def _as_table(rows: list[_Row], base: Path, timezone: str | None) -> pd.DataFram
         if path is None:
             return ""
         text = Path(os.path.relpath(path, base) if path.drive == base.drive else path).as_posix()
-        return f"./{text}" if text[0] in "=+-@\t\r" else text
+        return f"./{text}" if text[0] in FORMULA_STARTS else text
 
     def inert(name: str) -> str:
         """A spreadsheet would run a name that starts like a formula."""
-        return re.sub(r"^(?=[=+\-@\t\r#])", "_", name)
+        return f"_{name}" if name.startswith((*FORMULA_STARTS, "#")) else name
 
     records = []
     for row in rows:
