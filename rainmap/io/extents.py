@@ -1,6 +1,7 @@
 """The area that a vector file or a raster covers."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,14 +67,20 @@ def raster_extent(path: PathLike) -> Extent:
         ) from error
     if place.is_identity:
         raise RainmapError(f"--like {path} does not say where it lies. Give a georeferenced raster.")
-    columns, rows = np.array([0, 0, width, width]), np.array([0, height, 0, height])
-    x, y = place.a * columns + place.b * rows + place.c, place.d * columns + place.e * rows + place.f
     is_square = not place.b and not place.d and np.isclose(abs(place.a), abs(place.e), rtol=1e-7)
     return Extent(
-        tuple(map(float, (x.min(), y.min(), x.max(), y.max()))),
+        raster_bounds(place, width, height),
         CRS(crs.to_wkt()) if crs else None,
         round(abs(place.a), 9) if is_square else None,
     )
+
+
+def raster_bounds(transform: Sequence[float], width: int, height: int) -> tuple[float, float, float, float]:
+    """(west, south, east, north) of the upright rectangle around a raster with this affine transform."""
+    a, b, c, d, e, f = tuple(transform)[:6]
+    columns, rows = np.array([0, 0, width, width]), np.array([0, height, 0, height])
+    x, y = a * columns + b * rows + c, d * columns + e * rows + f
+    return float(x.min()), float(y.min()), float(x.max()), float(y.max())
 
 
 def _existing(path: PathLike, option: str) -> Path:

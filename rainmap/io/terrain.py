@@ -10,6 +10,7 @@ from pyproj import CRS
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.lattice import Lattice
+from rainmap.io.extents import raster_bounds
 
 _MAX_MASK_CELLS = 16_000_000  # A larger DEM's no-data outline is sampled.
 
@@ -38,13 +39,12 @@ def read_terrain(path: PathLike) -> tuple[Lattice, np.ndarray]:
     has_ground = ~np.ma.getmaskarray(heights) & np.isfinite(heights.data)
     if not has_ground.any():  # A template, of which only the cells matter.
         has_ground[:] = True
-    a, b, c, d, e, f = tuple(transform)[:6]
-    x, y = (
-        np.array([0, one * nx, two * ny, one * nx + two * ny]) + at for one, two, at in ((a, b, c), (d, e, f))
-    )
+    west, south, east, north = raster_bounds(transform, nx, ny)
+    a, b, d, e = transform.a, transform.b, transform.d, transform.e
     dx, dy = math.hypot(a, d), math.hypot(b, e)
     if b or d:
-        nx, ny, has_ground = math.ceil(np.ptp(x) / dx), math.ceil(np.ptp(y) / dy), np.ones((1, 1), bool)
+        nx, ny = math.ceil((east - west) / dx), math.ceil((north - south) / dy)
+        has_ground = np.ones((1, 1), bool)
     crs = crs if crs is not None and (crs.is_projected or crs.is_geographic) else None
-    cells = Lattice(crs=crs, west=float(x.min()), south=float(y.min()), dx=dx, dy=dy, nx=nx, ny=ny)
+    cells = Lattice(crs=crs, west=west, south=south, dx=dx, dy=dy, nx=nx, ny=ny)
     return cells, has_ground[:: 1 if e > 0 else -1, :: 1 if a > 0 else -1]
