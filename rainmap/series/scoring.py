@@ -8,18 +8,26 @@ import numpy as np
 
 from rainmap.core.flags import Flag
 from rainmap.core.stations import GaugeRecord
+from rainmap.core.units import fitting_interval_s
 from rainmap.series.aggregation import Z90
 from rainmap.series.events import period_holding
-from rainmap.series.gauges import gauge_on_intervals
+from rainmap.series.gauges import gauge_on_intervals, typical_step_s
 from rainmap.series.metrics import WET_MM_H, amount_scores, detection_scores, quantisation_rmse_mm_h
 from rainmap.series.references import gauge_events, within
 
+_INTERVALS_S = (60, 300, 600, 3600)
 EVENT_MARGIN_S = 1800.0
 CLASSES_MM_H = {"light": (WET_MM_H, 2.5), "moderate": (2.5, 10), "heavy": (10, 60), "from_60": (60, np.inf)}
 _RESAMPLES = 400
 _ENOUGH_EVENTS = (
     6  # To resample events whole. With fewer, half hours are resampled, which gives too narrow a range.
 )
+
+
+def scored_intervals_s(gauge: GaugeRecord, finest_s: float = 60) -> list[int]:
+    """Those that hold whole steps of the gauge and of the estimate."""
+    step_s = max(fitting_interval_s(typical_step_s(gauge)), int(finest_s))
+    return [size for size in _INTERVALS_S if size % step_s == 0] or [step_s]
 
 
 @dataclass(frozen=True, kw_only=True)

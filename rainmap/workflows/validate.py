@@ -20,10 +20,8 @@ from rainmap.core.progress import progress
 from rainmap.core.provenance import provenance
 from rainmap.core.stations import GaugeRecord, Station
 from rainmap.core.time import parse_period_s
-from rainmap.core.units import fitting_interval_s
 from rainmap.io.cache import cache_folder
 from rainmap.io.json_values import json_values
-from rainmap.io.netcdf import edges_of
 from rainmap.io.series import read_series
 from rainmap.io.stations import read_stations
 from rainmap.models.estimator import Estimator
@@ -34,17 +32,15 @@ from rainmap.reports.calibration import station_findings
 from rainmap.reports.checks import BASELINE, Check, verdict
 from rainmap.reports.validation import all_scores, validation_page
 from rainmap.series.aggregation import SlotRates, aggregate
-from rainmap.series.gauges import typical_step_s
-from rainmap.series.references import SAME_SITE_M, Reference
-from rainmap.series.scoring import Paired
+from rainmap.series.references import SAME_SITE_M
+from rainmap.series.scoring import Paired, scored_intervals_s
 from rainmap.workflows.evidence import Inventory, distances_m, gather, take_inventory
+from rainmap.workflows.given_series import check_series
 from rainmap.workflows.illustrations import add_denoising, add_sound
 from rainmap.workflows.ladder import METHODS, references_for
 from rainmap.workflows.out_of_sample import Folds, baseline_rates, calibrated_rates, unseen
 
 logger = logging.getLogger(__name__)
-
-INTERVALS_S = (60, 300, 600, 3600)
 
 
 def validate(
@@ -119,7 +115,7 @@ def validate(
     training = {label: estimator.info.trained_on for label, estimator in models.items()}
     if series is not None:
         with read_series(series) as given:
-            _check_series(checks, given, inventory, period_s, list(models.values()))
+            check_series(checks, given, inventory, period_s, list(models.values()))
             training["series"] = given.attrs.get("model_training", "its training is not stated")
     if not checks:
         raise RainmapError(
@@ -150,15 +146,9 @@ def validate(
     return table
 
 
-def _intervals_s(gauge: GaugeRecord, finest_s: float = 60) -> list[int]:
-    """Those that hold whole steps of the gauge and of the estimate."""
-    step_s = max(fitting_interval_s(typical_step_s(gauge)), int(finest_s))
-    return [size for size in INTERVALS_S if size % step_s == 0] or [step_s]
-
-
 def _pair(rates: SlotRates, gauge: GaugeRecord, span_s: np.ndarray) -> dict[int, Paired]:
     paired = {}
-    for size in _intervals_s(gauge):
+    for size in scored_intervals_s(gauge):
         edges_s = np.arange(span_s[0] // size, span_s[-1] // size + 2) * size
         depths = aggregate(rates, edges_s)
         # An hour of which ten minutes were recorded is no test of the hour.
@@ -203,7 +193,9 @@ def _check_model(
             if not all(paired.values()) or not paired:
                 continue
             is_first = name not in checks
-            check = checks.setdefault(name, _new_check(found.station, references[0]))
+            check = checks.setdefault(
+                name, Check(name, references[0].name, references[0].record.resolution_mm)
+            )
             check.paired |= paired
             if not is_first:
                 continue
@@ -219,65 +211,6 @@ def _check_model(
             if illustrate:
                 add_sound(check, inventory.recordings[index], models, whole, cache_folder(cache))
                 add_denoising(check, found.slots, model, whole, next(iter(check.headline.values())))
-
-
-def _new_check(station: Station, reference: Reference) -> Check:
-    return Check(station.name, reference.name, reference.record.resolution_mm)
-
-
-def _check_series(
-    checks: dict[str, Check],
-    series: xr.Dataset,
-    inventory: Inventory,
-    period_s: tuple[float, float],
-    models: list[Estimator],
-) -> None:
-    edges_s = edges_of(series)
-    step_s = edges_s[1] - edges_s[0]
-    gauges = [
-        (row, record) for row, record in zip(inventory.stations, inventory.gauges, strict=True) if record
-    ]
-    for row in inventory.stations:
-        if row.name not in series["station"] or not gauges:
-            continue
-        one, apart_m = series.sel(station=row.name), distances_m([place for place, _ in gauges], row)
-        place, record = gauges[int(apart_m.argmin())]
-        gauge = unseen(record, models)
-        if apart_m.min() > SAME_SITE_M or not gauge.end_s.size or one.get("instrument") == "gauge":
-            continue
-        # Rain that a calibration was fitted on proves nothing, so only what fell after it is scored, if any did.
-        fitted_until_s = (
-            parse_period_s(None, series.attrs.get("calibrated_until"))[1]
-            if one.get("calibration") == "gauge"
-            else -np.inf
-        )
-        in_sample = (
-            not gauge.depth_mm[(gauge.start_s >= fitted_until_s) & (gauge.end_s <= edges_s[-1])].any()
-            and fitted_until_s > 0
-        )
-        scored = (edges_s[:-1] >= max(period_s[0], -np.inf if in_sample else fitted_until_s)) & (
-            edges_s[1:] <= period_s[1]
-        )
-        columns = [
-            np.where(scored, one[name].values, np.nan) if name in one else np.full(len(scored), np.nan)
-            for name in ("rainfall", "rainfall_p05", "rainfall_p95")
-        ]
-        paired = {}
-        for size in _intervals_s(gauge, step_s):
-            coarse_s = np.arange(edges_s[0] // size, (edges_s[-1] - 1) // size + 2) * size
-            group = np.searchsorted(coarse_s, edges_s[:-1], side="right") - 1
-            count = np.bincount(group, np.isfinite(columns[0]), len(coarse_s) - 1)
-            whole = np.where(count >= 0.5 * size / step_s, size / step_s / np.maximum(count, 1), np.nan)
-            depth, low, high = (
-                np.bincount(group, np.nan_to_num(column), len(count)) * whole for column in columns
-            )
-            # Ranges do not add up, so they are scored at the series' own step alone.
-            high = high if size == step_s and "rainfall_p95" in one else np.full(len(count), np.nan)
-            if (found := Paired.of(gauge, coarse_s, depth, low, high)).end_s.size:
-                paired[size] = found
-        if paired:
-            check = checks.setdefault(row.name, _new_check(row, Reference(place.name, gauge, 0.0)))
-            check.paired["series", "in sample" if in_sample else "as given"] = paired
 
 
 def _unchecked(station: Station, gauged: Sequence[Station]) -> dict[str, Any]:
