@@ -7,14 +7,13 @@ import numpy as np
 from rainmap.acoustics.texture import STATISTICS
 from rainmap.core.readings import Readings
 from rainmap.core.sound import Summary
-from rainmap.models.denoiser import ERROR_DB, EXCESS_DB, LOGIT, DenoisingFrontEnd
+from rainmap.models.denoiser import ALWAYS_HELD, ERROR_DB, EXCESS_DB, LOGIT, DenoisingFrontEnd
 from rainmap.models.estimator import Estimator, ModelInfo
 from rainmap.models.trees import Trees
 
 RAIN_BANDS = slice(4, 12)  # 0.8 to 7 kHz: above wind and engines, and held by a 16 kHz recorder.
 N_RAIN_BANDS = RAIN_BANDS.stop - RAIN_BANDS.start
 _TOLERATED_DB = 0.6  # A frame whose level is this uncertain counts half.
-_ALWAYS_HELD = slice(4, 9)
 _MEAN_ORDER = 0.3
 _CONTRASTS = [STATISTICS.index("mean"), STATISTICS.index("q20")]  # Both tell how few and large the drops are.
 
@@ -41,7 +40,7 @@ def log_level(power: np.ndarray, usual_shape: np.ndarray) -> np.ndarray:
 def texture(summary: Summary) -> np.ndarray:
     """(frame, feature): everything about a frame that a change of gain leaves alone."""
     bands = summary["bands"].astype(np.float32)
-    bands[..., 0] -= bands[:, _ALWAYS_HELD, 0].mean(axis=1, keepdims=True)
+    bands[..., 0] -= bands[:, ALWAYS_HELD, 0].mean(axis=1, keepdims=True)
     # Means over neighbouring bands are steadier than single bands, and trees cannot form them.
     groups = [bands[:, low:high].mean(axis=1) for low, high in ((0, 4), (4, 9), (9, 12), (12, 14))]
     roughness = np.abs(np.diff(bands[:, 2:9, 0], 2)).mean(axis=1)
@@ -59,7 +58,7 @@ def texture(summary: Summary) -> np.ndarray:
 
 
 def wet_features(summary: Summary, grain: np.ndarray, gain_db: float = 0.0) -> np.ndarray:
-    level_db = summary["bands"][:, _ALWAYS_HELD, 0].astype(np.float32).mean(axis=1) - gain_db
+    level_db = summary["bands"][:, ALWAYS_HELD, 0].astype(np.float32).mean(axis=1) - gain_db
     return np.column_stack([grain, level_db])
 
 

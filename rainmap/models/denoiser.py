@@ -12,14 +12,14 @@ N_BANDS = 14  # Up to 10 kHz. Above that a codec leaves more of a mark than the 
 # Its verdict on a frame: the log odds of rain, the dB that noise added to each rain band, and their error.
 LOGIT, ERROR_DB, EXCESS_DB = 0, 1, slice(2, None)
 _RANGE_DB = 50
-_ALWAYS_HELD = slice(4, 9)
+ALWAYS_HELD = slice(4, 9)
 
 
 def denoiser_input(level_db: np.ndarray) -> np.ndarray:
     """(frame, band, column) in dB about the frame's own level, so that gain makes no difference."""
     held = min(level_db.shape[1], N_BANDS)
     relative = np.full((len(level_db), N_BANDS, level_db.shape[2]), -_RANGE_DB, np.float32)
-    own_db = level_db[:, _ALWAYS_HELD].mean(axis=(1, 2), keepdims=True)
+    own_db = level_db[:, ALWAYS_HELD].mean(axis=(1, 2), keepdims=True)
     np.clip(level_db[:, :held] - own_db, -_RANGE_DB, _RANGE_DB, out=relative[:, :held])
     return relative
 
