@@ -15,7 +15,7 @@ from rainmap.core.lattice import Lattice
 from rainmap.io import netcdf
 from rainmap.io.grids import read_grid
 from rainmap.io.series_axes import even_axis, is_sentinel, mm_per_step
-from rainmap.io.series_input import RATE_NAMES, _rain_name, _refuse_conflicts, _stamps
+from rainmap.io.series_input import RATE_NAMES, find_rain_name, read_stamps, refuse_conflicts
 
 _AXIS_NAMES = {
     "X": ("x", "lon", "longitude", "easting", "projection_x_coordinate"),
@@ -30,13 +30,13 @@ class Field:
 
     def __init__(self, source: xr.Dataset, place: str) -> None:
         self.place, self.attrs = place, dict(source.attrs)
-        name = _rain_name(source, place)
+        name = find_rain_name(source, place)
         if "time" in source.coords and source["time"].ndim == 0:
             source = source.expand_dims("time")
         rain = source[name]
         self._dims = _dimensions(rain, place)
         time_dim, y_dim, x_dim = self._dims
-        ends_s, stated_step_s = _stamps(source, time_dim, place)
+        ends_s, stated_step_s = read_stamps(source, time_dim, place)
         if stated_step_s is None and np.ptp(ends_s) == 0:
             raise RainmapError(
                 f"{place} has one time and no bounds, so its rain has no duration. Add time_bnds."
@@ -61,7 +61,7 @@ class Field:
             self._mm_per_unit(array)
         first = next(iter(self._versions.values())).variable
         for y in range(first.sizes[y_dim] if steps.size > (self._rows >= 0).sum() else 0):
-            _refuse_conflicts(
+            refuse_conflicts(
                 first.isel({y_dim: y}).transpose(time_dim, x_dim), ends_s, self._rows[steps], place
             )
 
@@ -124,11 +124,11 @@ def open_field(source: PathLike | xr.Dataset) -> Iterator[Field]:
 def is_field(source: PathLike | xr.Dataset) -> bool:
     """Whether the rain lies on a grid, and not at stations."""
     if isinstance(source, xr.Dataset):
-        return source[_rain_name(source, "The dataset")].ndim > 2
+        return source[find_rain_name(source, "The dataset")].ndim > 2
     if Path(source).suffix.lower() not in (".nc", ".nc4", ".cdf", ".h5") or not Path(source).is_file():
         return False
     with netcdf.open_netcdf(source) as opened:
-        return opened[_rain_name(opened, str(source))].ndim > 2
+        return opened[find_rain_name(opened, str(source))].ndim > 2
 
 
 def _is_members(dim: object) -> bool:

@@ -35,10 +35,10 @@ def series_parts(source: xr.Dataset, place: str) -> dict[str, Any]:
     is_ours = "rainmap_version" in source.attrs
     if is_ours:
         check_format("series", source.attrs.get("format_version", 1), place)
-    rain_name = _rain_name(source, place)
+    rain_name = find_rain_name(source, place)
     source = _plain_axes(source, rain_name)
     time_dim, station_dim = _dimensions(source[rain_name], place)
-    ends_s, stated_step_s = _stamps(source, time_dim, place)
+    ends_s, stated_step_s = read_stamps(source, time_dim, place)
     edges_s, steps = even_axis(ends_s, stated_step_s, place)
     step_s, shape = float(edges_s[1] - edges_s[0]), (edges_s.size - 1, source.sizes[station_dim])
     rows = np.full(shape[0], -1)
@@ -53,7 +53,7 @@ def series_parts(source: xr.Dataset, place: str) -> dict[str, Any]:
         is_reading = name in (rain_name, "gauge_rainfall")
         return _reader(stored(name), rows, factor, step_s if is_reading else None)
 
-    _refuse_conflicts(stored(rain_name), ends_s, rows[steps], place)
+    refuse_conflicts(stored(rain_name), ends_s, rows[steps], place)
     present = {str(name) for name in source.variables if set(source[name].dims) == {time_dim, station_dim}}
     rainfall = depths(rain_name)
     per_hour = HOUR_S / step_s if step_s else np.nan
@@ -86,7 +86,7 @@ def _find(source: xr.Dataset, wanted: Iterable[str]) -> str | None:
     return next((names[name] for name in wanted if name in names), None)
 
 
-def _rain_name(source: xr.Dataset, place: str) -> str:
+def find_rain_name(source: xr.Dataset, place: str) -> str:
     standard = [
         str(name).lower()
         for name, array in source.data_vars.items()
@@ -123,7 +123,7 @@ def _dimensions(rain: xr.DataArray, place: str) -> tuple[str, str]:
     return times[0], next(dim for dim in dims if dim != times[0])
 
 
-def _stamps(source: xr.Dataset, time_dim: str, place: str) -> tuple[np.ndarray, float | None]:
+def read_stamps(source: xr.Dataset, time_dim: str, place: str) -> tuple[np.ndarray, float | None]:
     """The end of each stored interval, and the intervals' length if the file states it."""
     time = source[time_dim]
     if time.dtype.kind != "M" or time.isnull().any():
@@ -153,7 +153,7 @@ def _stamps(source: xr.Dataset, time_dim: str, place: str) -> tuple[np.ndarray, 
     return to_seconds(time.values), float(stated) if time.size == 1 and stated > 0 else None
 
 
-def _refuse_conflicts(rain: xr.Variable, ends_s: np.ndarray, kept: np.ndarray, place: str) -> None:
+def refuse_conflicts(rain: xr.Variable, ends_s: np.ndarray, kept: np.ndarray, place: str) -> None:
     """A step may be stored twice, as where files were joined, but not with different readings."""
     repeats = np.flatnonzero(kept != np.arange(kept.size))
     for first in range(0, repeats.size, 4096):

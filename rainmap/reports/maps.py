@@ -17,7 +17,7 @@ from PIL import Image
 
 from rainmap.reports.hyetographs import date_axis, draw_hyetograph, period_words
 
-_RATES_MM_H = (0.2, 0.5, 1, 2, 5, 10, 20, 35, 50, 75, 100, 150)
+RATE_LEVELS_MM_H = (0.2, 0.5, 1, 2, 5, 10, 20, 35, 50, 75, 100, 150)
 
 
 def event_figure(event: xr.Dataset) -> Figure:
@@ -32,7 +32,7 @@ def event_figure(event: xr.Dataset) -> Figure:
     ):
         values = event[name].values
         known = values[np.isfinite(values)]
-        image = _draw_map(axes, event, values, colours, Normalize(0, known.max(initial=0) or 1))
+        image = draw_map(axes, event, values, colours, Normalize(0, known.max(initial=0) or 1))
         if not event["reached"].all():
             beyond = axes.contourf(
                 event["x"] / 1000,
@@ -72,7 +72,7 @@ def _caveats(event: xr.Dataset) -> str:
     return " ".join(notes)
 
 
-def _draw_map(axes: Axes, place: xr.Dataset, values: np.ndarray, colours: str, norm: Normalize) -> AxesImage:
+def draw_map(axes: Axes, place: xr.Dataset, values: np.ndarray, colours: str, norm: Normalize) -> AxesImage:
     x, y = place["x"].values / 1000, place["y"].values / 1000
     half = max(np.diff(x).max(initial=0), np.diff(y).max(initial=0)) / 2 or 0.05
     west, east, south, north = extent = x[0] - half, x[-1] + half, y[0] - half, y[-1] + half
@@ -110,9 +110,9 @@ def animation_frames(
     figure = Figure(figsize=(7.5, 1 + 5.8 * tall), dpi=90, layout="constrained")
     canvas, axes = FigureCanvasAgg(figure), figure.subplots()
     blank = np.zeros((place.sizes["y"], place.sizes["x"]))
-    image = _draw_map(axes, place, blank, "YlGnBu", BoundaryNorm(_RATES_MM_H, 256, extend="max"))
+    image = draw_map(axes, place, blank, "YlGnBu", BoundaryNorm(RATE_LEVELS_MM_H, 256, extend="max"))
     figure.colorbar(
-        image, cax=axes.inset_axes((1.03, 0, 0.035, 1)), label="mm/h", ticks=_RATES_MM_H, format="%g"
+        image, cax=axes.inset_axes((1.03, 0, 0.035, 1)), label="mm/h", ticks=RATE_LEVELS_MM_H, format="%g"
     )
     title = axes.set_title("Rain")
     title.set_animated(True)

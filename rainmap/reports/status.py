@@ -15,7 +15,7 @@ from rainmap.core.time import to_datetime
 from rainmap.core.units import DAY_S, HOUR_S, format_duration
 from rainmap.core.version import __version__
 from rainmap.io.netcdf import edges_of
-from rainmap.reports.maps import _RATES_MM_H, _draw_map
+from rainmap.reports.maps import RATE_LEVELS_MM_H, draw_map
 from rainmap.reports.pages import render
 
 _BADGES = {"silent": "poor", "check": "fair", "ok": "good", "excluded": ""}  # The worst first.
@@ -78,7 +78,7 @@ def _figure(status: Status, field: xr.Dataset) -> Figure:
             depths[-1] * HOUR_S / step_s,
             f"Intensity in the last {format_duration(step_s)}",
             "mm/h",
-            BoundaryNorm(_RATES_MM_H, 256, extend="max"),
+            BoundaryNorm(RATE_LEVELS_MM_H, 256, extend="max"),
         ),
         (
             0.56,
@@ -89,7 +89,7 @@ def _figure(status: Status, field: xr.Dataset) -> Figure:
         ),
     ):
         axes = figure.add_axes((left, bottom, 0.37, height))
-        image = _draw_map(axes, place, values, "YlGnBu", norm)
+        image = draw_map(axes, place, values, "YlGnBu", norm)
         axes.scatter(
             x_km[~silent], y_km[~silent], s=16, c="white", edgecolors="black", linewidths=0.7, zorder=3
         )
