@@ -81,9 +81,5 @@ class Cells:
     def y(self) -> np.ndarray:
         return self.south_m + (np.arange(self.ny) + 0.5) * self.resolution_m
 
-    def centres_m(self) -> np.ndarray:
-        """A (cell, 2) array in the order of a flattened (y, x) frame."""
-        return np.column_stack([axis.ravel() for axis in np.meshgrid(self.x, self.y)])
-
     def lon_lat(self) -> tuple[np.ndarray, np.ndarray]:
         return Transformer.from_crs(self.crs, 4326, always_xy=True).transform(*np.meshgrid(self.x, self.y))
