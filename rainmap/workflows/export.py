@@ -4,7 +4,7 @@ import logging
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC
 from functools import partial
 from pathlib import Path
@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.flags import Flag
 from rainmap.core.progress import progress
 from rainmap.core.provenance import provenance
 from rainmap.core.time import format_instant, parse_zone
-from rainmap.core.units import HOUR_S, format_duration, parse_duration_s, parse_length_m
+from rainmap.core.units import HOUR_S, format_duration, parse_length_m
 from rainmap.io.catchments import read_catchments
 from rainmap.io.exports.clock import Clock, Time, set_clock
 from rainmap.io.exports.configs import CONFIG
@@ -32,21 +32,13 @@ from rainmap.io.spreadsheets import as_text
 from rainmap.reports.export import describe_export
 from rainmap.series.gaps import Filling, GapFiller
 from rainmap.spatial.areas import Areas
-from rainmap.workflows.areal import CellReader, SecondSource, parse_crs, place_field
+from rainmap.workflows.areal import CellReader, parse_crs, place_field
+from rainmap.workflows.export_gaps import GapPolicy, fill_attributes, gap_error, gap_policy
 from rainmap.workflows.export_plan import plan_files
 
 logger = logging.getLogger(__name__)
 
 _CARRIED = ("model", "model_training", "method", "calibrated", "institution", "license", "licence")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Gaps:
-    """What the user allows for unknown rain."""
-
-    filling: Filling
-    second_source: SecondSource | None
-    keep: bool
 
 
 def export(
@@ -108,7 +100,7 @@ def export(
             on_step=form.starts_on_step,
         )
         _check_steps(form, clock, field)
-        gaps = _gap_policy(form, field, fill, max_gap, other, keep_gaps)
+        gaps = gap_policy(form, field, fill, max_gap, other, keep_gaps)
         record |= _description(field, other, clock, allow_uncalibrated)
         outlines = None
         if catchments is not None:
@@ -165,29 +157,6 @@ def _check_steps(form: Format, clock: Clock, field: Field) -> None:
         )
 
 
-def _gap_policy(
-    form: Format, field: Field, fill: str | Sequence[str], max_gap: str, other: Field | None, keep: bool
-) -> _Gaps:
-    methods = set(",".join([fill] if isinstance(fill, str) else fill).lower().replace(",", " ").split())
-    if wrong := methods - {"interpolate", "zero"}:
-        raise UsageError(
-            f"--fill {min(wrong)!r} is not interpolate or zero. For another grid, use --fill-from."
-        )
-    if keep and form.gaps == "never":
-        raise UsageError(
-            f"{form.title} has no safe way to hold a gap, so --keep-gaps cannot apply. Use --fill."
-        )
-    max_gap_steps = int(parse_duration_s(max_gap, option="--max-gap") / field.step_s + 1e-9)
-    if "interpolate" in methods and not max_gap_steps:
-        step = format_duration(field.step_s)
-        raise UsageError(f"--max-gap {max_gap} is less than one of the grid's steps. Give {step} or more.")
-    return _Gaps(
-        filling=Filling(max_gap_steps=max_gap_steps * ("interpolate" in methods), zero="zero" in methods),
-        second_source=None if other is None else SecondSource(other, field),
-        keep=keep or form.gaps == "kept",
-    )
-
-
 def _description(field: Field, other: Field | None, clock: Clock, allow_uncalibrated: bool) -> dict[str, Any]:
     attrs: dict[str, Any] = {key: str(field.attrs[key]) for key in _CARRIED if key in field.attrs}
     for source in (field, other):
@@ -227,7 +196,7 @@ def _write(
     field: Field,
     areas: Areas,
     member: int | None,
-    gaps: _Gaps,
+    gaps: GapPolicy,
     advance: Callable[[float], None],
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     """Stream one data file and read it back. Returns what it holds in all, and by catchment."""
@@ -258,8 +227,8 @@ def _write(
             sent.add(field.edges_s[steps], rain)
             yield rain, flags
         if filler.gaps.n_missing_steps and not gaps.keep:
-            raise _gap_error(filler, field, job, gaps, member)
-        filled.update(_fill_attributes(filler, gaps, clock))
+            raise gap_error(filler, field, job, gaps, member)
+        filled.update(fill_attributes(filler, gaps, clock))
         job.attrs.update(filled)
 
     job.format.writer.write(folder / job.format.file, job, blocks())
@@ -291,38 +260,6 @@ def _as_one(table: pd.DataFrame) -> dict[str, float]:
         key: round(float(table[key] @ table["area_km2"]) / area_km2, 9) for key in ("coverage", "filled")
     }
     return whole | {"peak_mm_h": float(table["peak_mm_h"].max())} | shares
-
-
-def _fill_attributes(filler: GapFiller, gaps: _Gaps, clock: Clock) -> dict[str, Any]:
-    found, longest = filler.gaps, format_duration(gaps.filling.max_gap_steps * clock.step_s)
-    if not found.filled:
-        return {}
-    labels = {"interpolation": f"interpolation over gaps of up to {longest}"}
-    return {
-        "fill_method": ", then ".join(labels.get(method, method) for method in sorted(found.filled)),
-        "fill_share": sum(found.filled.values()) / found.n_values,
-        "fill_added_mm": sum(found.added_mm.values()),
-    }
-
-
-def _gap_error(filler: GapFiller, field: Field, job: Job, gaps: _Gaps, member: int | None) -> RainmapError:
-    assert filler.gaps.first_missing_step is not None
-    from_s, to_s = field.edges_s[filler.gaps.first_missing_step :][:2]
-    options = [
-        "a longer --max-gap (a gap needs a reading at both ends)"
-        if gaps.filling.max_gap_steps
-        else "--fill interpolate (short gaps)",
-        "--fill-from GRID (a second source)",
-        "--fill zero (if you know that it was dry)",
-    ]
-    return RainmapError(
-        f"{field.place}{f', member {member},' if member else ''} has unknown rain in "
-        f"{int(filler.ever_missing.sum()):,} of the {filler.ever_missing.size:,} cells needed, at "
-        f"{filler.gaps.n_missing_steps:,} of {job.clock.n_steps:,} steps. The first runs from "
-        f"{format_instant(from_s)} to {format_instant(to_s)}. Unknown is not dry, so nothing was written. "
-        f"Choose another period with --start and --end, or use {', '.join(options[:-1])} or {options[-1]}."
-        + (" --keep-gaps leaves them empty." if job.format.gaps != "never" else "")
-    )
 
 
 def _write_notes(folder: Path, name: str, config: dict[str, str], table: pd.DataFrame) -> None:
