@@ -67,6 +67,13 @@ def _clear_abandoned_drafts(folder: Path) -> None:
                         _remove(Path(entry))
 
 
+def free_space(path: PathLike) -> tuple[Path, int]:
+    """The nearest existing folder at or above an output's path, and the bytes that are free there."""
+    target = Path(path).resolve()
+    folder = next(place for place in (target, *target.parents) if place.is_dir())
+    return folder, shutil.disk_usage(folder).free
+
+
 def refuse_overwriting(out: PathLike, inputs: Iterable[object]) -> None:
     """Stop before any work if `out` is one of the input files. Inputs that are not paths are passed over."""
     if not Path(out).exists():

@@ -1,7 +1,6 @@
 """A rain field to the files that one flood model reads."""
 
 import logging
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from rainmap.core.errors import RainmapError
-from rainmap.core.files import PathLike
+from rainmap.core.files import PathLike, free_space
 from rainmap.core.flags import Flag
 from rainmap.core.progress import progress
 from rainmap.core.provenance import provenance
@@ -182,8 +181,8 @@ def _description(field: Field, other: Field | None, clock: Clock, allow_uncalibr
 
 def _refuse_unless_room(out: Path, jobs: list[Job], n_members: int) -> None:
     needed = n_members * sum(job.format.writer.value_bytes * job.n_places * job.edges_s.size for job in jobs)
-    folder = next(path for path in (out.resolve(), *out.resolve().parents) if path.exists())
-    if needed > (free := shutil.disk_usage(folder).free):
+    folder, free = free_space(out)
+    if needed > free:
         raise RainmapError(
             f"The export would take {needed / 1e9:,.1f} GB, and {folder} has {free / 1e9:,.1f} GB free. "
             "Choose the storm's period with --start and --end, or a coarser --res."

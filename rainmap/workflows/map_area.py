@@ -1,7 +1,6 @@
 """Where a map lies, from the options and the stations, and whether it is of a size that can be made."""
 
 import logging
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from pyproj import CRS, Proj, Transformer
 from pyproj.exceptions import CRSError
 
 from rainmap.core.errors import RainmapError, UsageError
-from rainmap.core.files import PathLike
+from rainmap.core.files import PathLike, free_space
 from rainmap.core.units import parse_length_m
 from rainmap.io.extents import Extent, area_extent, parse_bounds, raster_extent
 from rainmap.spatial.geometry import Cells, local_crs, project
@@ -159,8 +158,8 @@ def _refuse_too_many_cells(cells: Cells, series: xr.Dataset, positions_m: np.nda
 def refuse_unless_room(path: Path, cells: Cells, n_steps: int, n_wet_steps: int, n_extra_fields: int) -> None:
     needed = cells.size * (n_wet_steps * _WET_CELL_DISK_BYTES + n_steps * _DRY_CELL_DISK_BYTES)
     needed *= 1 + n_extra_fields / 3
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    if needed > (free := shutil.disk_usage(folder).free):
+    folder, free = free_space(path)
+    if needed > free:
         raise RainmapError(
             f"The grid would take about {_gigabytes(needed)}, and {folder} has {_gigabytes(free)} free. "
             "Choose a coarser --res, a period with --start and --end, or another disk with --out."
