@@ -1,6 +1,5 @@
 """A rain field to the files that one flood model reads."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -34,8 +33,6 @@ from rainmap.spatial.areas import Areas
 from rainmap.workflows.areal import CellReader, parse_crs, place_field
 from rainmap.workflows.export_gaps import GapPolicy, fill_attributes, gap_error, gap_policy
 from rainmap.workflows.export_plan import plan_files
-
-logger = logging.getLogger(__name__)
 
 _CARRIED = ("model", "model_training", "method", "calibrated", "institution", "license", "licence")
 

@@ -1,7 +1,6 @@
 """A station series to a rain field."""
 
 import atexit
-import logging
 import shutil
 import tempfile
 from dataclasses import replace
@@ -30,8 +29,7 @@ from rainmap.workflows.map_inputs import MapInputs, map_inputs, method_named
 from rainmap.workflows.map_notes import describe
 from rainmap.workflows.mapping import mapped_frames
 from rainmap.workflows.scheduling import on_cluster
-
-logger = logging.getLogger(__name__)
+from rainmap.workflows.scratch import scratch_array
 
 MAX_MEMBERS = 200
 _MAX_MEMBER_VALUES = 2**25  # Members times cells.
@@ -256,7 +254,6 @@ def _at_points(
     inputs: MapInputs, fit: MapFit, crs: CRS, table: PathLike, out: PathLike | None, attrs: dict[str, Any]
 ) -> xr.Dataset:
     from rainmap.io.stations import read_stations
-    from rainmap.workflows.listening import scratch_array
 
     places, period = read_stations(table, need_files=False), inputs.period
     lon, lat = np.array([(place.lon, place.lat) for place in places]).T

@@ -1,6 +1,5 @@
 """Training an estimator on the user's own recordings and gauges."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -26,8 +25,6 @@ from rainmap.workflows.denoiser_training import train_denoiser
 from rainmap.workflows.evidence import Inventory, report_files, take_inventory
 from rainmap.workflows.model_folder import learnt_periods_s, write_model
 from rainmap.workflows.training_set import Pair, gather_examples, pair_with_gauges
-
-logger = logging.getLogger(__name__)
 
 # A few stations cannot show how far off a new one will be. This is about 8 dB of unknown gain, an assumption.
 _NEW_SITE_SD = 1.2

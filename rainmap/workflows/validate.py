@@ -1,7 +1,6 @@
 """Out-of-sample scores against gauges."""
 
 import json
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -39,8 +38,6 @@ from rainmap.workflows.given_series import check_series
 from rainmap.workflows.illustrations import add_denoising, add_sound
 from rainmap.workflows.ladder import METHODS, references_for
 from rainmap.workflows.out_of_sample import Folds, baseline_rates, calibrated_rates, unseen
-
-logger = logging.getLogger(__name__)
 
 
 def validate(
