@@ -13,7 +13,7 @@ from rainmap.spatial.kriging import OrdinaryKriging, patterns
 from rainmap.spatial.motion import Tracker
 from rainmap.spatial.readings import Readings
 from rainmap.spatial.system import Correlation, System, tap_means
-from rainmap.spatial.targets import Lattice, Targets
+from rainmap.spatial.targets import CoarseNodes, Targets
 from rainmap.spatial.variogram import distances_m, spacing_m
 
 _BATCH_VALUES, _MIN_BATCH_STEPS = 2**21, 8
@@ -104,7 +104,7 @@ class SpaceTime:
     def __init__(self, fit: MapFit, instruments: Instruments, targets: Targets) -> None:
         self._fit, self._instruments, self._targets = fit, instruments, targets
         rounding_m = fit.variogram.range_m * abs(np.mean(fit.taps[1])) * fit.step_s / fit.lifetime_s
-        self._lattice = Lattice(targets, max(min(spacing_m(instruments.positions_m) / 3, rounding_m), 100))
+        self._coarse = CoarseNodes(targets, max(min(spacing_m(instruments.positions_m) / 3, rounding_m), 100))
         self._tracker = (
             Tracker(instruments.positions_m, fit.step_s, past_only=fit.past_only) if fit.motion else None
         )
@@ -120,7 +120,7 @@ class SpaceTime:
             yield from self._mapped(System(self._instruments, correlation_of(self._fit, velocity), means))
 
     def _mapped(self, system: System) -> Predictions:
-        nodes_m, split = self._lattice.nodes.positions_m, system.n_present
+        nodes_m, split = self._coarse.nodes.positions_m, system.n_present
         coefficients = system.coefficients.transpose(1, 0, 2).astype(np.float32, order="C")
         n_steps, n_layers, n_readings = coefficients.shape
         flat = coefficients.reshape(-1, n_readings)
@@ -137,11 +137,11 @@ class SpaceTime:
         )
 
         for batch in _batches(n_steps, n_layers * len(self._targets)):
-            estimates = self._lattice.refined(smooth[batch])
+            estimates = self._coarse.refined(smooth[batch])
             present = coefficients[batch, :, :split].reshape(-1, split)
             for tile, covariance in self._present_covariances(system):
                 estimates[:, :, tile] += (present @ covariance).reshape(len(estimates), n_layers, -1)
-            yield from zip(estimates, self._lattice.refined(variances[batch]), strict=True)
+            yield from zip(estimates, self._coarse.refined(variances[batch]), strict=True)
 
     def _present_covariances(self, system: System) -> Iterator[tuple[slice, np.ndarray]]:
         targets_m, present = self._targets.positions_m, slice(system.n_present)

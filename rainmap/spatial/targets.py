@@ -27,7 +27,7 @@ class Targets:
         )
 
 
-class Lattice:
+class CoarseNodes:
     """Nodes about `spacing_m` apart, for what is smooth enough to be interpolated to a finer grid."""
 
     def __init__(self, targets: Targets, spacing_m: float) -> None:
