@@ -22,6 +22,7 @@ _LEAST_TRUST = 0.08
 _NOISE_VARIANCE = 0.02  # Of the log rate, in a slot of which half is trusted.
 _BESIDE_RAIN_S = 180
 _BETWEEN_RAIN_S = 1200
+_TYPICAL_MM_H = 8.0  # The rate at which a model's or a calibration's scatter holds.
 _BEYOND_CALIBRATION = 1.5
 
 
@@ -120,10 +121,12 @@ def _rates(judged: Judged, model: Estimator, period: Period) -> tuple[np.ndarray
     if period.rotation:
         if_wet, bias = rotate(if_wet, period.rotation), np.full(len(slots), scatter)
 
+    # Heavy rain has more drops to average over, and their sizes vary less.
+    by_rate = np.clip((np.maximum(if_wet, 1e-3) / _TYPICAL_MM_H) ** -0.35, 0.45, 2.5)
     # Rain that is little louder than the floor, or than other sound, is measured less well.
     faint = 10 ** (-judged.hearing.above_floor_db.clip(0) / 10)
     variance = (
-        scatter**2
+        (by_rate * scatter) ** 2
         + _NOISE_VARIANCE * (1 / np.maximum(judged.hearing.trust, _LEAST_TRUST) - 1)
         + 0.5 * faint**2
     )

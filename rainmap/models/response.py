@@ -11,7 +11,8 @@ from rainmap.series.events import find_events
 from rainmap.series.references import Reference, sums_mm, window_edges_s
 
 # Our choices, in log units. Drop sizes keep their character for about an hour, and sway all of it together.
-_HOUR_SD = 0.12
+_HOUR_SD = 0.09
+_PRIOR_HOURS = 1.5
 _EXPONENT_SD = 0.15
 _BEND_SD = 0.15
 _BEND_BELOW = (
@@ -112,6 +113,8 @@ def fit_response(
     covariance, scatter, nearest = np.diag(prior_sd**2), model.info.scatter, paired[0]
     if nearest.reference.distance_m < _SHAPE_REACH_M:
         theta, covariance, scatter = _fit_shape(x, nearest, theta, prior_sd, scatter)
+        if not nearest.reference.on_site:  # Part of that scatter lies in the rain between the two places.
+            scatter = min(scatter, model.info.scatter)
     rate_mm_h = np.exp(x @ theta)
     shifts, variances = np.array([_scale(pairs, rate_mm_h) for pairs in paired]).T
     # Gauges see the same storms, so several are not independent, and the nearest ones count most.
@@ -170,10 +173,15 @@ def _scale(pairs: Pairs, rate_mm_h: np.ndarray) -> tuple[float, float]:
     """The log ratio of the totals, and its variance."""
     _, heard_mm, gauged_mm = event_sums(pairs, rate_mm_h)
     depth_mm, reference = pairs.hours @ rate_mm_h, pairs.reference
-    by_hour = np.bincount(np.unique(pairs.start_s // 3600, return_inverse=True)[1], depth_mm)
+    hour = np.unique(pairs.start_s // 3600, return_inverse=True)[1]
+    heard_share, gauged_share = (np.bincount(hour, mm) / mm.sum() for mm in (depth_mm, pairs.gauged_mm))
     share = (heard_mm / heard_mm.sum() + gauged_mm / gauged_mm.sum()) / 2
-    variance = reference.lasting_sd**2 + reference.event_sd**2 * np.sum(share**2) * (1 + 2 / gauged_mm.sum())
-    variance += _HOUR_SD**2 * np.sum((by_hour / by_hour.sum()) ** 2)
+    expected = reference.event_sd**2 * np.sum(share**2) * (1 + 2 / gauged_mm.sum())
+    expected += _HOUR_SD**2 * np.sum(heard_share**2)
+    # How much the two really differ from hour to hour outweighs that assumption as the hours add up.
+    n_hours = 1 / np.sum(((heard_share + gauged_share) / 2) ** 2)
+    seen = np.sum((heard_share - gauged_share) ** 2) * n_hours
+    variance = reference.lasting_sd**2 + (seen + _PRIOR_HOURS * expected) / (n_hours - 1 + _PRIOR_HOURS)
     variance += np.sum((depth_mm / depth_mm.sum()) ** 2 * _sampling_variance(pairs))
     variance += (gauged_mm > 0).sum() * reference.record.resolution_mm**2 / 6 / gauged_mm.sum() ** 2
     return float(np.log(gauged_mm.sum() / heard_mm.sum())), float(variance)

@@ -30,7 +30,7 @@ class Reference:
     @property
     def event_sd(self) -> float:
         """Of the log ratio of the two places' totals in one event. Our assumption, for convective rain."""
-        return min(0.45 * (self.distance_m / 3000) ** 0.7, 1.2)
+        return min(0.35 * (self.distance_m / 3000) ** 0.7, 1.2)
 
     @property
     def lasting_sd(self) -> float:
