@@ -21,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import xarray as xr
 
 import rainmap
@@ -189,6 +190,7 @@ def delays(replay: Replay, n_before: int, n_minutes: int, rng: random.Random) ->
     caught_up_s, began, found = time.time() - began, time.time(), []
     with replay.watched() as process:
         for minute in range(first, first + n_minutes + 1):
+            used_s = sum(psutil.Process(process.pid).cpu_times()[:2])
             # The files trickle in, so the last one may find the run busy with the first.
             replay.log(range(minute, minute + 1))
             for name in rng.sample(replay.storm.names, len(replay.storm.names)):
@@ -196,14 +198,17 @@ def delays(replay: Replay, n_before: int, n_minutes: int, rng: random.Random) ->
                 replay.send(name, minute)
             sent_s = time.time()
             out_s = replay.wait_for(minute, process)
-            found.append([at_s - (began if minute == first else sent_s) for at_s in out_s])
             time.sleep(1)
-    restart_s, (mapped, everything) = found[0][1], np.array(found[1:]).T
+            used_s = sum(psutil.Process(process.pid).cpu_times()[:2]) - used_s
+            found.append([*(at_s - (began if minute == first else sent_s) for at_s in out_s), used_s])
+    restart_s, (mapped, everything, used) = found[0][1], np.array(found[1:]).T
     print(
         f"After {first / 60:,.0f} h ({first * len(replay.storm.names):,} files; batch run {caught_up_s:,.0f} s, "
         f"start to first map {restart_s:.0f} s), over {n_minutes} minutes:\n"
-        f"  map:                 median {np.median(mapped):.1f} s, worst {mapped.max():.1f} s\n"
-        f"  exports and page too: median {np.median(everything):.1f} s, worst {everything.max():.1f} s"
+        f"  map:                  median {np.median(mapped):.1f} s, worst {mapped.max():.1f} s\n"
+        f"  exports and page too: median {np.median(everything):.1f} s, worst {everything.max():.1f} s\n"
+        f"  CPU time a minute:    median {np.median(used):.1f} s, worst {used.max():.1f} s",
+        flush=True,
     )
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 import xarray as xr
@@ -281,3 +282,33 @@ def test_a_watching_run_follows_its_recipe_and_waits_out_a_mistake_in_it(replay,
         stop.set()
         watcher.join()
     assert load(replay, "grid.nc").attrs["resolution_m"] == 1000
+
+
+def test_a_late_log_changes_what_quality_control_makes_of_a_later_day(tmp_path):
+    """G0 is blocked. Only with the first day's rain is that known, so until then its zeros dry the map."""
+    table = {
+        "station": [f"G{n}" for n in range(6)],
+        "lon": [10, 10.01, 10.02] * 2,
+        "lat": [50] * 3 + [50.01] * 3,
+    }
+    pd.DataFrame(table | {"gauge": table["station"]}).to_csv(tmp_path / "stations.csv", index=False)
+    recipe = tmp_path / "live.toml"
+    recipe.write_text(
+        'stations = "stations.csv"\n[live]\n[estimate]\ninterval = "10min"\n[grid]\nres = "250m"'
+    )
+
+    def driest_mm_after(day, n_rows):
+        stamps = pd.date_range(f"2024-06-0{day} 12:10", periods=n_rows, freq="10min", tz="UTC")
+        for name in table["station"]:
+            (tmp_path / name).mkdir(exist_ok=True)
+            log = pd.DataFrame({"time": stamps, "rainfall_mm": 0 if name == "G0" else 2})
+            log.to_csv(tmp_path / name / f"{day}.csv", index=False)
+        rainmap.run(recipe)
+        return (
+            xr.load_dataset(tmp_path / "archive/grid/2024-06-05/20240605_1200Z.nc")["rainfall"].min().item()
+        )
+
+    assert driest_mm_after(5, 3) < 1
+    assert driest_mm_after(1, 24) == pytest.approx(2, abs=1e-3)
+    rainmap.run(recipe, out=tmp_path / "batch")
+    assert differences(tmp_path, tmp_path / "batch") == []
