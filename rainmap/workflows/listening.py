@@ -22,7 +22,6 @@ from rainmap.models.estimator import Estimator
 from rainmap.models.store import load_model
 from rainmap.series.slots import Slots, merge, pool
 from rainmap.workflows.scheduling import cluster, run_batches, worker_count
-from rainmap.workflows.scratch import scratch_array as scratch_array
 from rainmap.workflows.scratch import stowed
 
 _BATCH_WORK_S = 0.5
