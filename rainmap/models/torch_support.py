@@ -4,7 +4,7 @@ import logging
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rainmap.core.errors import RainmapError, UsageError
 
@@ -46,14 +46,8 @@ def export_onnx(
     model = program.model_proto
     # The exporter notes the source line of every node, with this computer's paths in it.
     graph = model.graph
-    for part in (
-        model,
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output]
+    parts += [*graph.value_info, *graph.initializer]
+    for part in parts:
         del part.metadata_props[:]
     onnx.save(model, path)
