@@ -1,5 +1,7 @@
 """Finding how far a recorder's clock is from that of the gauge beside it."""
 
+from collections.abc import Collection
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -14,6 +16,7 @@ _LAGS_MIN = np.arange(-REACH_MIN, REACH_MIN + 1)
 _MOST_EVENTS = 40
 _LONGEST_MIN = 6 * 60  # Longer events are cut, so that a drift shows within them.
 _MARGIN_MIN = 30
+_TRAVEL_MIN = 20
 _SMOOTHING = np.array([1, 2, 3, 2, 1]) / 9
 _MINUTES_PER_FACT = 4  # Neighbouring minutes are not independent evidence.
 _CLEAR = 9.0  # In log likelihood.
@@ -76,6 +79,29 @@ def find_clock(start_s: np.ndarray, rate_mm_h: np.ndarray, gauge: GaugeRecord) -
     ):
         return Clock()
     return Clock(offset_s=60.0 * lag_min, drift_s_per_day=60.0 * drifts[best] * DAY_S / span_s, at_s=at_s)
+
+
+def zone_error_s(clock: Clock) -> float:
+    """The part of the offset that a wrong time zone would explain, or 0."""
+    whole_s = 1800.0 * round(clock.offset_s / 1800)
+    return whole_s if abs(whole_s) >= 3600 and abs(clock.offset_s - whole_s) <= 600 else 0.0
+
+
+def shared_zone_error(
+    start_s: np.ndarray, rate_mm_h: np.ndarray, gauge: GaugeRecord, suspects_s: Collection[float]
+) -> Clock:
+    """Which of the zone errors found elsewhere this recorder has too, judged by a gauge that is not beside it.
+
+    A storm's travel time blurs the lag, so this only chooses between the suspects and the stated time.
+    """
+    stretches = _stretches(gauge, start_s[0], start_s[-1])
+    total = np.zeros(len(_LAGS_MIN)) + sum(_by_lag(start_s, rate_mm_h, gauge, *s)[0] for s in stretches)
+
+    def support(offset_s: float) -> float:
+        return float(total[np.abs(_LAGS_MIN - offset_s / 60) <= _TRAVEL_MIN].max())
+
+    best_s = max(sorted(suspects_s), key=support)
+    return Clock(offset_s=best_s) if support(best_s) > 1.5 * support(0) + _CLEAR / 4 else Clock()
 
 
 def offset_at(clock: Clock, time_s: np.ndarray) -> np.ndarray:

@@ -10,11 +10,13 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.progress import progress
 from rainmap.core.stations import GaugeRecord, Station
+from rainmap.core.time import format_instant
 from rainmap.core.units import DAY_S
 from rainmap.io.calibrations import read_calibration
 from rainmap.models.estimator import Estimator
-from rainmap.models.rates import model_alone, slot_rates
+from rainmap.models.rates import model_alone, on_time, slot_rates
 from rainmap.models.station_fitting import fit_station
+from rainmap.series.clocks import shared_zone_error, zone_error_s
 from rainmap.series.references import SAME_SITE_M, Reference, within
 from rainmap.series.slots import Slots
 from rainmap.workflows.evidence import Evidence, distances_m
@@ -60,6 +62,7 @@ def calibrate_network(
     gauged = [station for station, record in zip(stations, records, strict=True) if record]
     nearest_m = [distances_m(gauged, station).min() if gauged else 0 for station in stations]
     fitted = {}
+    zone_errors_s: set[float] = set()
     with progress("Calibrating", len(heard)) as advance:
         # Nearest to a gauge first, since a calibrated microphone stands in for its gauge when that is away.
         for index in np.argsort(nearest_m, kind="stable").tolist():
@@ -67,9 +70,16 @@ def calibrate_network(
             if not found.slots:
                 continue
             known = [e.gauge for e in evidence] if gauged and nearest_m[index] <= SAME_SITE_M else records
-            own = fit_station(
-                found.slots, model, references_for(found, stations, known), rotation=choice == "rotation"
+            own = _fit(
+                found.slots,
+                model,
+                references_for(found, stations, known),
+                choice == "rotation",
+                zone_errors_s,
             )
+            zone_errors_s |= {zone_error_s(own.clock)} - {0}
+            if choice != "none" and own.source != "gauge":
+                _warn_if_apart(found.station, found.slots, found.gauge)
             if own.source == "gauge" and found.gauge:
                 records[index] = _extended(found.gauge, found.slots, model, own)
             fitted[found.station.name] = own
@@ -80,6 +90,29 @@ def calibrate_network(
         gauged_until_s=until_s,
         stations={name: fitted[name] for name in heard},
     )
+
+
+def _fit(
+    slots: Slots, model: Estimator, references: list[Reference], rotation: bool, zone_errors_s: set[float]
+) -> StationCalibration:
+    """Recorders are set up alike, so one without a gauge may share the wrong zone that a gauge showed in another."""
+    if not zone_errors_s or not references or references[0].on_site:
+        return fit_station(slots, model, references, rotation=rotation)
+    alone = model_alone(slots, model)
+    rates = slot_rates(slots, model, alone)
+    found = {"clock": shared_zone_error(rates.start_s, rates.rate_mm_h, references[0].record, zone_errors_s)}
+    moved = on_time(slots, alone.model_copy(update=found))
+    return fit_station(moved, model, references, rotation=rotation).model_copy(update=found)
+
+
+def _warn_if_apart(station: Station, slots: Slots, gauge: GaugeRecord | None) -> None:
+    if gauge and (gauge.end_s[-1] <= slots.start_s[0] or gauge.start_s[0] > slots.start_s[-1]):
+        logger.warning(
+            "%s: the recordings (%s to %s) and the gauge (%s to %s) never overlap, so the gauge calibrates "
+            "nothing there. Check `timezone` and `date_order`.",
+            station.place,
+            *map(format_instant, (slots.start_s[0], slots.start_s[-1], gauge.start_s[0], gauge.end_s[-1])),
+        )
 
 
 def references_for(

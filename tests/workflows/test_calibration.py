@@ -119,6 +119,21 @@ def test_a_storms_travel_time_is_no_clock_error(station, sounds):
     assert five_minutes(gauge_apart(station(sounds, clock_error_s=420), 3000))["clock_offset"] == 0
 
 
+@pytest.mark.parametrize("zone", ["UTC+02:00", "UTC"])
+def test_a_wrong_zone_is_mended_at_the_ungauged_stations_that_share_it(station, sounds, zone):
+    gauged = station(sounds, gauge_mm=NETWORK.gauge_mm(SITE)).assign(force_timezone="UTC+02:00")
+    other = gauged.assign(station="B", gauge=None, lat=50.015, force_timezone=zone)
+    series = five_minutes(pd.concat([other, gauged]))
+    assert series["station"] == "B"
+    assert series["clock_offset"] == (0 if zone == "UTC" else 7200)
+    assert_follows_the_later_storm(series, nse=0.8, volume=0.2)
+
+
+def test_a_gauge_from_other_days_is_pointed_out(station, sounds, caplog):
+    assert five_minutes(station(sounds[:20], clock_error_s=3 * 86_400))["calibration"] == "none"
+    assert "never overlap" in caplog.text
+
+
 def test_a_change_of_gain_is_calibrated_anew(station, sounds, caplog):
     louder = np.concatenate([sounds[:BETWEEN], 3 * sounds[BETWEEN:]])
     assert_follows_the_later_storm(five_minutes(station(louder, gauge_mm=NETWORK.gauge_mm(SITE))))
