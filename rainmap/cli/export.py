@@ -23,7 +23,8 @@ def export(
     ],
     grid: Annotated[Path, typer.Argument(help="Rain grid: ours, or any CF NetCDF.")] = Path("grid.nc"),
     catchments: Annotated[
-        Path | None, typer.Option(help="Polygons in any vector format and CRS. Each gets a hyetograph.")
+        Path | None,
+        typer.Option(help="Polygons in any vector format and CRS, or a SWMM .inp. Each gets a hyetograph."),
     ] = None,
     name_column: NameColumn = None,
     layer: Layer = None,

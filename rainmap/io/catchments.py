@@ -17,6 +17,7 @@ from pyproj import CRS
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.lattice import Lattice
+from rainmap.io.swmm_models import is_swmm_model, read_subcatchments
 from rainmap.io.tables import name_key
 
 logger = logging.getLogger(__name__)
@@ -90,6 +91,8 @@ def _read(path: Path, layer: str | None) -> pd.DataFrame:
     if not path.exists():
         raise UsageError(f"There are no catchments at {path}. Check the name given to --catchments.")
     try:
+        if is_swmm_model(path):
+            return read_subcatchments(path)
         if path.suffix.lower() in (".parquet", ".geoparquet"):
             return geopandas.read_parquet(path)
         with warnings.catch_warnings(action="ignore"):  # GDAL's remarks on fields that are not used.
@@ -101,7 +104,7 @@ def _read(path: Path, layer: str | None) -> pd.DataFrame:
             if len(chosen) != 1:
                 raise UsageError(f"{path} has the layers {', '.join(names)}. Choose one with --layer.")
             return geopandas.read_file(path, layer=chosen[0], on_invalid="ignore")
-    except UsageError:
+    except RainmapError:
         raise
     except (RuntimeError, ValueError, OSError) as error:
         cause = str(error).split(";")[0].rstrip(".")
@@ -128,7 +131,7 @@ def _names(frame: Any, name_column: str | None, place: str) -> list[str]:
         if not candidates:
             texts = [column for column in table if pd.api.types.is_string_dtype(table[column])]
             candidates = [column for column in texts if table[column].is_unique and name_key(column) != "wkt"]
-        if len(table.columns):
+        if len(table.columns) > 1 or (len(table.columns) and not candidates):
             logger.info(
                 "Catchments are named by %s. --name-column chooses a column.",
                 f"the column {candidates[0]}" if candidates else "their row numbers",
@@ -162,7 +165,9 @@ def _crs(stated: CRS | None, bounds: Any, grid: Lattice, place: str) -> CRS | No
             )
         return stated.to_2d()
     if not grid.meets(bounds) and not (may_be_degrees and grid.crs):
-        raise RainmapError(f"{place} states no CRS, and is not in the grid's. Save it again with its CRS.")
+        raise RainmapError(
+            f"{place} states no CRS, and is not in the grid's. Name it with export's --crs, or save a vector file that states it."
+        )
     in_grid = grid.meets(bounds)
     logger.warning("%s states no CRS. It is taken to be in %s.", place, "the grid's" if in_grid else "WGS 84")
     return grid.crs if in_grid else CRS.from_epsg(4326)

@@ -27,6 +27,7 @@ from rainmap.io.exports.formats import find_format
 from rainmap.io.exports.job import Format, Job, Sums
 from rainmap.io.fields import Field, open_field
 from rainmap.io.spreadsheets import as_text
+from rainmap.io.swmm_models import is_swmm_model, with_rain
 from rainmap.reports.export import describe_export
 from rainmap.series.gaps import Filling, GapFiller
 from rainmap.spatial.areas import Areas
@@ -109,6 +110,8 @@ def export(
         chosen = field.members if members else field.members[:1]
         _refuse_unless_room(Path(out), [job for job, _ in files], len(chosen))
 
+        model = Path(str(catchments)) if name == "swmm" and is_swmm_model(catchments) else None
+        copy = f"{model.stem}-rainmap.inp" if model else ""
         inputs = [grid, catchments, like, fill_from]
         expected = [
             (_folder(member, field) / job.format.file).as_posix() for member in chosen for job, _ in files
@@ -129,13 +132,20 @@ def export(
                 outcomes.append(written[0][0])
                 tables.append(written[-1][1].assign(member=member or 0))
                 _write_notes(folder, name, config, written[-1][1])
+                if model:
+                    (folder / copy).write_bytes(with_rain(model, files[0][0].ids, config[CONFIG]))
             record |= outcomes[0]
             if depths := [o["depth_mm"] for o, member in zip(outcomes, chosen, strict=True) if member]:
                 record["member_depths_mm"] = depths
     table = pd.concat(tables, ignore_index=True)
     table = table[["member", *table.columns.drop("member")]]
     config_path = Path(out, _folder(chosen[0], field), f"{name}-{CONFIG}")
-    summary = describe_export([job for job, _ in files], record, Path(out), config_path, config[CONFIG])
+    jobs = [job for job, _ in files]
+    if model:
+        ready = f"A copy of {model} with this rain and its period, ready to run."
+        summary = describe_export(jobs, record, Path(out), config_path.with_name(copy), ready)
+    else:
+        summary = describe_export(jobs, record, Path(out), config_path, config[CONFIG])
     table.attrs = record | {"summary": summary}
     return table
 
