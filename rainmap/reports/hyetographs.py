@@ -26,9 +26,14 @@ def _bars(bounds: np.ndarray, rate: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return date2num(np.append(bounds[firsts, 0], bounds[-1, 1])), np.fmax.reduceat(rate, firsts)
 
 
+def _outline(edges: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both corners of each bar. Matplotlib's own steps lose the bar before an unknown one."""
+    return np.repeat(edges, 2)[1:-1], np.repeat(heights, 2)
+
+
 def draw_hyetograph(axes: Axes, bounds: np.ndarray, rate: np.ndarray) -> None:
     edges, heights = _bars(bounds, rate)
-    axes.fill_between(edges, np.append(heights, heights[-1]), step="post", color=_RAIN, linewidth=0.6)
+    axes.fill_between(*_outline(edges, heights), color=_RAIN, linewidth=0.6)
     if (unknown := np.isnan(heights)).any():
         turns = edges[np.flatnonzero(np.diff(unknown, prepend=False, append=False))].reshape(-1, 2)
         spans = [(start, end - start) for start, end in turns]
@@ -61,8 +66,7 @@ def station_figure(series: xr.Dataset) -> Figure:
         words = f"{one['station'].item()}: {_total(depth)}"
         is_pair = "gauge_rainfall" in one and str(one.get("instrument", xr.DataArray("")).item()) != "gauge"
         if is_pair and np.isfinite(gauge := one["gauge_rainfall"].values).any():
-            edges, heights = _bars(bounds, gauge * per_hour)
-            axes.step(edges, np.append(heights, heights[-1]), where="post", color=_GAUGE, linewidth=0.6)
+            axes.plot(*_outline(*_bars(bounds, gauge * per_hour)), color=_GAUGE, linewidth=0.6)
             words, has_gauge = f"{words}; gauge {_total(gauge)}", True
         axes.set_title(words, loc="left", fontsize=9, pad=3, y=1, parse_math=False)
         date_axis(axes, 9 if n_columns == 1 else 6)
