@@ -231,7 +231,7 @@ def _degrees(name: str, text: str, hemispheres: str) -> float:
         or signed_twice
         or not all(0 <= p < 60 for p in parts[1:])
     ):
-        stated = f"{name} is {text!r}" if text else f"{name} is blank (or the geometry is not one point)"
+        stated = f"{name} is {text!r}" if text else f"{name} is blank (in a vector file: not one point)"
         raise UsageError(f"{stated}. Write degrees, such as 13.405 or -33.87.")
     size = sum(abs(part) / 60**n for n, part in enumerate(parts))
     return -size if plain.startswith("-") or (side and side[0] == hemispheres[1]) else size

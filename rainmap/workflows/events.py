@@ -145,7 +145,10 @@ def _storms(
     )
     if n_unknown:
         logger.warning(
-            "No %s knows %d of the %d steps. A storm in them cannot be listed.", kind, n_unknown, n_steps
+            "At %d of the %d steps the rain is unknown at every %s. A storm there cannot be listed.",
+            n_unknown,
+            n_steps,
+            kind,
         )
     if len(storms) * len(names) > MAX_ROWS:
         raise RainmapError(

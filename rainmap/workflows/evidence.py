@@ -187,7 +187,10 @@ def report_files(inventory: Inventory, reports: Sequence[FileReport]) -> None:
         sum(recording.path not in skipped for recording in found) if skipped else len(found)
         for found in inventory.recordings
     )
+    gauges = sum(map(bool, inventory.gauges))
     logger.info(
-        "Files: %s recordings and %s gauges used, %s warned, %s skipped.",
-        *(f"{count:,}" for count in (used, sum(map(bool, inventory.gauges)), len(warned), len(skipped))),
+        "Files: %s and %s used, %s warned, %s skipped.",
+        f"{used:,} recording{'s' * (used != 1)}",
+        f"{gauges:,} gauge{'s' * (gauges != 1)}",
+        *(f"{len(paths):,}" for paths in (warned, skipped)),
     )

@@ -299,7 +299,7 @@ def _summarise(
             logger.warning("%s: %s holds no %s.", station.place, path, what)
     if overlap and not overlap["overlap_s"]:
         logger.warning(
-            "%s: the recordings (%s to %s) and the gauge (%s to %s) never overlap. Check `timezone`.",
+            "%s: the recordings (%s to %s) and the gauge (%s to %s) never overlap. Check `timezone` and `date_order`.",
             *(station.place, sound["start"], sound["end"], gauge["start"], gauge["end"]),
         )
 

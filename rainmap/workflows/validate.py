@@ -219,7 +219,9 @@ def _unchecked(station: Station, gauged: Sequence[Station]) -> dict[str, Any]:
         )
     else:
         reason = f"It has no gauge on its site; the nearest is {nearest_m / 1000:.1f} km away."
-        advice = "Expect about the skill of 'station left out'. To check it, lend it a gauge."
+        advice = "To check it, lend it a gauge for a few storms."
+        if len(gauged) > 1:
+            advice += " Until then, expect about the skill of 'station left out'."
     return {"station": station.name, "verdict": "unchecked", "reason": reason, "advice": [advice]}
 
 
