@@ -166,7 +166,8 @@ def _crs(stated: CRS | None, bounds: Any, grid: Lattice, place: str) -> CRS | No
         return stated.to_2d()
     if not grid.meets(bounds) and not (may_be_degrees and grid.crs):
         raise RainmapError(
-            f"{place} states no CRS, and is not in the grid's. Name it with export's --crs, or save a vector file that states it."
+            f"{place} states no CRS, and is not in the grid's. "
+            "Name it with export's --crs, or save a vector file that states it."
         )
     in_grid = grid.meets(bounds)
     logger.warning("%s states no CRS. It is taken to be in %s.", place, "the grid's" if in_grid else "WGS 84")
