@@ -34,7 +34,7 @@ def _sounddevice() -> Any:
         import sounddevice
     except ImportError as error:
         raise RainmapError(
-            'Capturing needs the sounddevice package. Install it with: pip install "rainmap[record]"'
+            'Capturing needs the sounddevice package. In rainmap\'s folder, run: pip install ".[record]"'
         ) from error
     except OSError as error:
         raise RainmapError(

@@ -9,7 +9,7 @@ from rainmap.core.calibration import Period, Soundscape, StationCalibration
 from rainmap.core.flags import Flag
 from rainmap.models.estimator import Estimator
 from rainmap.models.response import Heard, design
-from rainmap.models.soundscape import Hearing, hear, learn_soundscape
+from rainmap.models.soundscape import CLEARLY_ABOVE_DB, Hearing, hear, learn_soundscape
 from rainmap.series.aggregation import SlotRates
 from rainmap.series.clocks import offset_at
 from rainmap.series.references import within
@@ -23,6 +23,7 @@ _NOISE_VARIANCE = 0.02  # Of the log rate, in a slot of which half is trusted.
 _BESIDE_RAIN_S = 180
 _BETWEEN_RAIN_S = 1200
 _TYPICAL_MM_H = 8.0  # The rate at which a model's or a calibration's scatter holds.
+_DOUBT_S = 300
 _BEYOND_CALIBRATION = 1.5
 
 
@@ -57,8 +58,22 @@ def judge(slots: Slots, model: Estimator, soundscape: Soundscape) -> Judged:
     readable = hearing.wet & (hearing.trust >= _LEAST_TRUST)
     level = np.where(hearing.wet, predictors[:, 0], ceiling)
     drowned = could_hide_rain(slots.start_s, level, hearing.wet) & (hearing.above_floor_db > 3)
+    drowned |= _in_doubt(slots, hearing.above_floor_db)
     hidden = np.where(hearing.wet, ~readable, drowned | (slots.clipped > _OVERDRIVEN_SHARE))
     return Judged(slots, hearing, predictors, ceiling, hidden)
+
+
+def _in_doubt(slots: Slots, above_floor_db: np.ndarray) -> np.ndarray:
+    """Lasting loud sound that the detector half takes for rain. Distant rain is such a featureless rush."""
+    loud = above_floor_db > CLEARLY_ABOVE_DB
+    first, stop = np.searchsorted(slots.start_s, slots.start_s + np.array([[-_DOUBT_S], [_DOUBT_S + 1]]))
+
+    def nearby(marked: np.ndarray) -> np.ndarray:
+        total = np.append(0, np.cumsum(marked))
+        return total[stop] - total[first]
+
+    suspect = nearby(loud & (slots.wet > 0.08) & (slots.wet < 0.5))
+    return loud & (suspect * slots.slot_s >= 180) & (suspect > 0.5 * nearby(loud & (slots.wet < 0.5)))
 
 
 def model_alone(slots: Slots, model: Estimator) -> StationCalibration:

@@ -11,7 +11,7 @@ from rainmap.series.references import gauge_events, sums_mm, within
 from rainmap.series.slots import Slots
 
 _LEAST_EXCESS = 0.05  # Of the signal: what is left for rain when the floor explains it all.
-_CLEARLY_ABOVE_DB = 6.0
+CLEARLY_ABOVE_DB = 6.0
 _FEWEST_SLOTS = 5
 _NEAR_RAIN_S = 600
 _GAUGE_MARGIN_S = 1800
@@ -73,7 +73,7 @@ def hear(slots: Slots, soundscape: Soundscape) -> Hearing:
         alike_db = max(1.5, 2.5 * soundscape.shape_spread_db)
         wet &= (
             (_distance_db(_shape_db(signal), usual_db) < 2.5 * alike_db)
-            | (above_db < _CLEARLY_ABOVE_DB)
+            | (above_db < CLEARLY_ABOVE_DB)
             | (odds > 3)
         )
         missed = (
@@ -81,7 +81,7 @@ def hear(slots: Slots, soundscape: Soundscape) -> Hearing:
             & louder
             & (
                 _distance_db(_shape_db(ceiling), usual_db)
-                < np.where(above_db < _CLEARLY_ABOVE_DB, 2, 1) * alike_db
+                < np.where(above_db < CLEARLY_ABOVE_DB, 2, 1) * alike_db
             )
         )
         if soundscape.detector_fails:
@@ -108,7 +108,7 @@ def _gap_s(start_s: np.ndarray, marked: np.ndarray) -> np.ndarray:
 
 
 def learn_soundscape(slots: Slots, gauge: GaugeRecord | None = None) -> Soundscape:
-    """From slots that were all heard, and a gauge on the same site if there is one."""
+    """From slots that were all heard, and a gauge near enough to tell wet from dry, if there is one."""
     gauge_dry = gauge_wet = np.zeros(len(slots), bool)
     if gauge is not None:
         around_mm = sums_mm(gauge, slots.start_s - 120, slots.start_s + 180)
@@ -130,7 +130,7 @@ def learn_soundscape(slots: Slots, gauge: GaugeRecord | None = None) -> Soundsca
         )
 
     share, above_db = _above_floor(slots, np.array(found.floor))
-    loud = above_db > _CLEARLY_ABOVE_DB
+    loud = above_db > CLEARLY_ABOVE_DB
     surely = loud & gauge_wet
     fails = surely.sum() >= _FEWEST_SLOTS and np.mean(slots.wet[surely] >= 0.5) < 0.7
     rain = surely if fails else loud & (slots.wet > 0.8) & ~gauge_dry
@@ -165,7 +165,7 @@ def _background(slots: Slots, gauge_dry: np.ndarray, gauge_wet: np.ndarray) -> n
             and (gauge_wet & lowest).sum() < 0.1 * lowest.sum()
         ):
             return lowest & ~gauge_wet
-        louder = (level_db > np.quantile(level_db, 0.1) + _CLEARLY_ABOVE_DB) & (slots.wet > 0.5)
+        louder = (level_db > np.quantile(level_db, 0.1) + CLEARLY_ABOVE_DB) & (slots.wet > 0.5)
         unlike_rain = louder.sum() >= _FEWEST_SLOTS and (
             _distance_db(
                 _shape_db(slots.background[louder]), _quantile(_shape_db(slots.background[lowest]), 0.5)

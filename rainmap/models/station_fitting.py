@@ -6,7 +6,7 @@ from rainmap.core.calibration import Clock, Period, Soundscape, StationCalibrati
 from rainmap.core.stations import GaugeRecord
 from rainmap.models.changes import deaf_periods, floor_changes, ratio_changes
 from rainmap.models.estimator import Estimator
-from rainmap.models.rates import Judged, by_period, is_deaf, judge, model_alone, on_time, slot_rates
+from rainmap.models.rates import Judged, by_period, is_deaf, judge, model_alone, on_time
 from rainmap.models.response import event_sums, fit_response, pair_up
 from rainmap.models.soundscape import decibels, learn_soundscape
 from rainmap.series.clocks import find_clock
@@ -14,6 +14,7 @@ from rainmap.series.references import Reference, gauge_events, sums_mm
 from rainmap.series.rotation import fit_rotation
 from rainmap.series.slots import Slots
 
+_SAME_WEATHER_M = 1000.0
 _MOVED_SD = 0.7  # Of the log rate, when a recorder has changed in a way that is not one of gain alone.
 
 
@@ -25,12 +26,13 @@ def fit_station(
     if not (slots.heard_s > 0).any():
         return alone
     gauge = references[0].record if references and references[0].on_site else None
+    witness = references[0].record if references and references[0].distance_m <= _SAME_WEATHER_M else None
     clock = _clock(slots, model, alone, gauge) if gauge else Clock()
     slots = on_time(slots, alone.model_copy(update={"clock": clock}))
     slots = slots.rows(slots.heard_s > 0)
 
     changes = floor_changes(slots) if model.signal_is_power else []
-    _, judged = _judged(slots, model, changes, gauge)
+    _, judged = _judged(slots, model, changes, witness)
     wet = np.concatenate([part.hearing.wet for part in judged])
     above_floor_db = np.concatenate([part.hearing.above_floor_db for part in judged])
     deaf = deaf_periods(slots, wet, above_floor_db, changes, references) if model.signal_is_power else []
@@ -44,19 +46,20 @@ def fit_station(
 
     periods = [
         _fit_period(part, soundscape, model, references, rotation)
-        for soundscape, part in zip(*_judged(slots, model, changes, gauge), strict=True)
+        for soundscape, part in zip(*_judged(slots, model, changes, witness), strict=True)
     ]
     return StationCalibration(clock=clock, periods=_carried_over(periods, model), deaf=deaf)
 
 
 def _clock(slots: Slots, model: Estimator, alone: StationCalibration, gauge: GaugeRecord) -> Clock:
-    rates = slot_rates(slots, model, alone)
-    clock = find_clock(rates.start_s, rates.rate_mm_h, gauge)
     heard = slots.rows(slots.heard_s > 0)
-    if clock == Clock() and model.signal_is_power and np.mean(rates.rate_mm_h > 0) < 0.02:
+    judged = judge(heard, model, alone.periods[0].soundscape)
+    wet, loudness = judged.hearing.wet, np.exp(judged.ceiling)
+    rate_mm_h = np.where(wet, np.exp(judged.predictors[:, 0]), loudness * judged.hidden)
+    clock = find_clock(heard.start_s, rate_mm_h, gauge)
+    if clock == Clock() and model.signal_is_power and wet.mean() < 0.02:
         # The detector does not know this station's rain, so its loudness must tell the time.
-        judged = judge(heard, model, alone.periods[0].soundscape)
-        return find_clock(heard.start_s, np.exp(judged.ceiling), gauge)
+        return find_clock(heard.start_s, loudness, gauge)
     return clock
 
 

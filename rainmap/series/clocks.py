@@ -141,10 +141,12 @@ def _by_lag(
     n = len(minutes) + 2 * REACH_MIN
     place = (start_s - first_s) // 60 + REACH_MIN
     near = (place >= 0) & (place < n) & np.isfinite(rate_mm_h)
-    place = place[near].astype(int)
+    place, rate_mm_h = place[near].astype(int), rate_mm_h[near]
+    if len(place) > 2:  # One loud noise that passed for rain would outweigh the whole event.
+        rate_mm_h = np.median(sliding_window_view(np.pad(rate_mm_h, 1, mode="edge"), 3), axis=1)
     # The sound is blurred as the gauge's own step blurs the rain.
     kernel = np.convolve(_SMOOTHING, np.bartlett(2 * step_min + 1))
-    heard = _smoothed(np.bincount(place, rate_mm_h[near], n), np.bincount(place, minlength=n), kernel) ** 0.6
+    heard = _smoothed(np.bincount(place, rate_mm_h, n), np.bincount(place, minlength=n), kernel) ** 0.6
 
     y, has_y = np.nan_to_num(gauged), np.isfinite(gauged).astype(float)
     x, has_x = np.nan_to_num(heard), np.isfinite(heard).astype(float)

@@ -20,8 +20,8 @@ _JOBS_PER_GRAPH = 256
 _JOBS_PER_CORE = 32  # At least, so that cores seldom wait for the end of a graph.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
-# loky replaces a worker whose memory has grown, which loses nothing and asks nothing of the user.
-warnings.filterwarnings("ignore", "A worker was restarted", UserWarning)
+# loky replaces a worker that was idle or whose memory has grown, which loses nothing and asks nothing of the user.
+warnings.filterwarnings("ignore", "A worker (was restarted|stopped while)", UserWarning)
 
 cluster: ContextVar[Any] = ContextVar("cluster", default=None)  # A distributed.Client.
 

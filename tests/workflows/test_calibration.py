@@ -12,8 +12,13 @@ import xarray as xr
 import rainmap
 from benchmarks.other_physics import PanelSound
 from rainmap.core.flags import Flag
+from rainmap.core.readings import Readings
+from rainmap.core.sound import Summary
 from rainmap.core.time import to_datetime
+from rainmap.models.rates import slot_rates
+from rainmap.models.store import load_model
 from rainmap.series.metrics import amount_scores
+from rainmap.series.slots import pool
 from rainmap.simulation.network import Network, Site
 from rainmap.simulation.storms import Storm
 
@@ -188,6 +193,27 @@ def test_rain_that_the_detector_does_not_know_is_learnt_from_the_gauge(station):
     assert_follows_the_later_storm(five_minutes(station(hiss)))
 
 
+def test_a_storm_that_the_detector_doubts_is_unknown_and_never_dry():
+    wet, level = np.full(60, 0.02), np.full(60, 1e-11)
+    wet[20:40], level[20:40] = 0.2, 1e-9
+    level[5] = 1e-9  # One loud minute is only noise.
+    seconds = np.full(60, 10.0)
+    frames = Summary(
+        {
+            "start_s": 60.0 * np.arange(60),
+            "clipped": 0 * wet,
+            "mean_square": level,
+            "span_s": seconds,
+            "heard_s": seconds,
+        }
+    )
+    readings = Readings(
+        wet=wet, trust=np.ones(60), signal=np.tile(level[:, None], 8), traits=np.zeros((60, 3))
+    )
+    rate = slot_rates(pool(frames, readings, 60), load_model("default")).rate_mm_h
+    np.testing.assert_array_equal(rate, [0] * 20 + [np.nan] * 20 + [0] * 20)
+
+
 def test_a_clipped_storm_is_flagged_and_its_range_holds_the_truth(station, sounds):
     drive = 0.6 / sounds[BETWEEN:].std(axis=1).max()
     series = five_minutes(station((drive * sounds).clip(-1, 1)))
@@ -225,12 +251,14 @@ def test_rotation_is_a_choice(station, sounds):
 
 def test_validation_leaves_each_event_out(station, sounds):
     """A gauge that reads 40% too much in the second event: in sample, the calibration would split the difference."""
-    gauge_mm = NETWORK.gauge_mm(SITE) * np.where(np.arange(260) < BETWEEN, 1, 1.4)
-    events = pd.DataFrame(rainmap.validate(station(sounds, gauge_mm=gauge_mm)).attrs["events"])
-    errors = events.query("model == 'default' and protocol == 'events left out' and interval_min == 5")[
-        "volume_error"
-    ]
-    np.testing.assert_allclose(1 + errors, [1.4, 1 / 1.4], rtol=0.13)
+
+    def ratios(factor):
+        gauge_mm = NETWORK.gauge_mm(SITE) * np.where(np.arange(260) < BETWEEN, 1, factor)
+        events = pd.DataFrame(rainmap.validate(station(sounds, gauge_mm=gauge_mm)).attrs["events"])
+        chosen = "model == 'default' and protocol == 'events left out' and interval_min == 5"
+        return 1 + events.query(chosen)["volume_error"].values
+
+    np.testing.assert_allclose(ratios(1.4) / ratios(1), [1.4, 1 / 1.4], rtol=0.05)
 
 
 def test_validation_scores_every_interval_beside_the_baseline_and_the_buckets_floor(station, sounds):

@@ -296,7 +296,7 @@ def test_a_wrong_call_is_explained_and_writes_nothing(pi, cli, arguments, status
 
 def test_a_missing_extra_or_library_is_named(cli, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "sounddevice", None)
-    assert "rainmap[record]" in cli("record", status=1).output
+    assert ".[record]" in cli("record", status=1).output
     monkeypatch.delitem(sys.modules, "sounddevice")
     (tmp_path / "sounddevice.py").write_text("raise OSError('PortAudio library not found')")
     monkeypatch.syspath_prepend(tmp_path)
