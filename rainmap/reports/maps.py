@@ -107,7 +107,9 @@ def animation_frames(
 ) -> Iterator[Image.Image]:
     """A picture for each (time bounds, rate by (y, x)). Only what changes is drawn again."""
     tall = float(np.clip(place.sizes["y"] / place.sizes["x"], 0.35, 1.4))
-    figure = Figure(figsize=(7.5, 1 + 5.8 * tall), dpi=90, layout="constrained")
+    height = 1 + 5.5 * tall
+    figure = Figure(figsize=(7.5, height), dpi=90)
+    figure.subplots_adjust(0.13, 0.6 / height, 0.86, 1 - 0.4 / height)  # Automatic margins cut the labels.
     canvas, axes = FigureCanvasAgg(figure), figure.subplots()
     blank = np.zeros((place.sizes["y"], place.sizes["x"]))
     image = draw_map(axes, place, blank, "YlGnBu", BoundaryNorm(RATE_LEVELS_MM_H, 256, extend="max"))
