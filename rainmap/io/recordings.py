@@ -94,7 +94,7 @@ def find_recordings(station: Station) -> tuple[list[Recording], list[FileReport]
             gain_db=file.metadata.gain_db,
             serial=file.metadata.serial and sys.intern(file.metadata.serial),
         )
-        for file in _in_order(files)
+        for file in usable_in_order(files)
         if file.stated and file.start_s is not None and file.duration_s
     ]
     reports = [
@@ -284,7 +284,7 @@ def _timing_problem(
     return None
 
 
-def _in_order(files: list[AudioFile]) -> list[AudioFile]:
+def usable_in_order(files: list[AudioFile]) -> list[AudioFile]:
     """The usable files by start. Of two that start together the first is heard, so the better comes first."""
     usable = [file for file in files if not file.problem]
     return sorted(
@@ -294,7 +294,7 @@ def _in_order(files: list[AudioFile]) -> list[AudioFile]:
 
 def _note_duplicates(files: list[AudioFile], *, one_site: bool) -> None:
     first_at: dict[tuple[float | None, str | None], AudioFile] = {}
-    for file in _in_order(files):
+    for file in usable_in_order(files):
         serial = file.metadata.serial
         if not (one_site or serial):
             continue

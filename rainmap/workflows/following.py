@@ -19,7 +19,7 @@ from rainmap.core.stations import Station
 from rainmap.io.folders import list_files
 from rainmap.io.ledger import Ledger
 from rainmap.io.outbox import store_summary
-from rainmap.io.recordings import AUDIO_SUFFIXES, NO_ZONE, AudioFile, _in_order, examine_audio
+from rainmap.io.recordings import AUDIO_SUFFIXES, NO_ZONE, AudioFile, examine_audio, usable_in_order
 from rainmap.io.summaries import SUFFIX
 from rainmap.io.system_clock import SystemClock
 from rainmap.workflows.listening import BadRecording, summary_of
@@ -118,7 +118,7 @@ class _Follower:
             raise UsageError(
                 f"The start of {files[0].path} states no time zone. Give the recorder's as --timezone, such as UTC."
             )
-        for file in _in_order(files) + [file for file in files if file.problem]:
+        for file in usable_in_order(files) + [file for file in files if file.problem]:
             if should_stop():
                 return
             if (file.usable_sound and not file.sound_notes) or still_s[file.path] >= ABANDONED_S:

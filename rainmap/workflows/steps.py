@@ -16,7 +16,7 @@ import xarray as xr
 from rainmap.core.buckets import BucketPath
 from rainmap.core.files import PathLike, written_whole
 from rainmap.core.version import __version__
-from rainmap.io.exports.folder import _listed
+from rainmap.io.exports.folder import listed_files
 from rainmap.io.exports.formats import find_format
 from rainmap.io.folders import matches
 from rainmap.io.gauges import list_log_files
@@ -135,7 +135,7 @@ def _read_memo(path: Path) -> dict[str, Any]:
 def outputs_of(step: Step) -> list[str]:
     """Relative to the step's `out`, which may also hold the user's own files."""
     if step.name == "export":
-        return sorted(_listed(step.out / f"{find_format(step.options['to'])[0]}-export.json"))
+        return sorted(listed_files(step.out / f"{find_format(step.options['to'])[0]}-export.json"))
     if step.name == "train":
         return sorted(path.name for path in step.out.iterdir())
     return ["index.html", "metrics.json"] if step.name == "validate" else [""]

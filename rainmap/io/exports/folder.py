@@ -38,7 +38,7 @@ def publishing(
             yield draft
             _save(draft / manifest.name, record, _checksums(draft))
         return
-    old = _listed(manifest)
+    old = listed_files(manifest)
     _refuse_others(out, expected, old, inputs)
     for left in out.glob(f"{_DRAFT}*"):  # By a run that was killed.
         if time.time() - left.stat().st_mtime > DAY_S:
@@ -98,7 +98,7 @@ def _refuse_others(
             )
 
 
-def _listed(manifest: Path) -> dict[str, list[str]]:
+def listed_files(manifest: Path) -> dict[str, list[str]]:
     if not manifest.exists():
         return {}
     try:
