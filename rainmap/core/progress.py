@@ -8,12 +8,12 @@ Advance = Callable[[float], None]
 
 
 @contextmanager
-def _hidden(description: str, total: float) -> Iterator[Advance]:
+def hidden(description: str, total: float) -> Iterator[Advance]:
     yield lambda amount: None
 
 
 display: ContextVar[Callable[[str, float], AbstractContextManager[Advance]]] = ContextVar(
-    "display", default=_hidden
+    "display", default=hidden
 )
 
 

@@ -27,7 +27,7 @@ def matches(path: PathLike) -> Iterator[Path]:
             pattern = path.relative_to(root).as_posix()
             if set(pattern) & set("*?["):
                 found = root.glob(_any_case(pattern, path.suffix))
-                yield from (p for p in found if not any(map(_is_hidden, p.relative_to(root).parts)))
+                yield from (p for p in found if not any(map(is_hidden, p.relative_to(root).parts)))
     except (OSError, ValueError):  # Not a name that this system allows, or not a pattern.
         return
 
@@ -51,9 +51,9 @@ def list_files(path: PathLike, suffixes: Collection[str]) -> list[Path]:
             match, onerror=lambda e: files.add(e.filename), followlinks=True
         ):
             real = os.path.realpath(folder)
-            subfolders[:] = [] if real in seen else sorted(n for n in subfolders if not _is_hidden(n))
+            subfolders[:] = [] if real in seen else sorted(n for n in subfolders if not is_hidden(n))
             if real not in seen:
-                wanted = (n for n in names if ending(n) in suffixes and not _is_hidden(n))
+                wanted = (n for n in names if ending(n) in suffixes and not is_hidden(n))
                 files.update(folder + os.sep + name for name in wanted)
             seen.add(real)
     return [Path(file) for file in sorted(files)]
@@ -72,7 +72,7 @@ def _list_objects(path: BucketPath, suffixes: Collection[str]) -> list[Path]:
     return [
         file
         for file in sorted(found, key=str)
-        if ending(file.name) in suffixes and not any(map(_is_hidden, file.key[len(root.key) :].split("/")))
+        if ending(file.name) in suffixes and not any(map(is_hidden, file.key[len(root.key) :].split("/")))
     ]
 
 
@@ -93,5 +93,5 @@ def ending(name: str) -> str:
     return name[max(name.rfind("."), 0) :].lower()
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return (name.startswith((".", "~$")) and name != "..") or name.lower() in _SYSTEM_FOLDERS

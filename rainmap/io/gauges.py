@@ -162,7 +162,9 @@ def _with_record(file: GaugeFile, usual_step_s: float | None) -> GaugeFile:
             file, error=RainmapError(" ".join([*caveats, "No row is left. Check `column` and `unit`."]))
         )
     kept = slice(None) if known.all() else known
-    record = _record(periods.start_s[kept], periods.end_s[kept], periods.depth_mm[kept], file.log.options)
+    record = gauge_record(
+        periods.start_s[kept], periods.end_s[kept], periods.depth_mm[kept], file.log.options
+    )
     return replace(file, record=record, caveats=caveats, kind=periods.kind, tips=periods.tips)
 
 
@@ -205,7 +207,7 @@ def join_logs(files: list[GaugeFile], station: Station) -> tuple[GaugeRecord | N
     order = np.argsort(columns[0], kind="stable")
     start_s, end_s, depth_mm = (column[order] for column in columns)
     files = [replace(f, caveats=(*f.caveats, caveats[f.path])) if f.path in caveats else f for f in files]
-    return _record(start_s, end_s, depth_mm, station.gauge_options), files
+    return gauge_record(start_s, end_s, depth_mm, station.gauge_options), files
 
 
 def _covered_by(other: Path) -> str:
@@ -283,7 +285,7 @@ def _outside(record: GaugeRecord, used: GaugeRecord) -> tuple[GaugeRecord, float
     return replace(record, start_s=start_s, end_s=end_s, depth_mm=depth_mm), abs(rest_mm[free_s == 0].sum())
 
 
-def _record(
+def gauge_record(
     start_s: np.ndarray, end_s: np.ndarray, depth_mm: np.ndarray, options: GaugeOptions
 ) -> GaugeRecord:
     resolution_mm = options.tip_mm or _evident_bucket_mm(depth_mm)

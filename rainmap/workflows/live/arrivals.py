@@ -14,7 +14,7 @@ import numpy as np
 
 from rainmap.core.stations import FileReport, Recording, Station
 from rainmap.core.units import DAY_S
-from rainmap.io.folders import _is_hidden, ending
+from rainmap.io.folders import ending, is_hidden
 from rainmap.io.gauges import GaugeFile, examine_logs, join_logs, list_log_files
 from rainmap.io.recordings import AUDIO_SUFFIXES, NO_ZONE, find_recordings, list_audio_files
 from rainmap.io.summaries import SUFFIX
@@ -117,7 +117,7 @@ class RecordingWatch:
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    if _is_hidden(entry.name):
+                    if is_hidden(entry.name):
                         continue
                     if not entry.is_dir():
                         names.update([entry.name] if ending(entry.name) in AUDIO_SUFFIXES else [])

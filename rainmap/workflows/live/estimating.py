@@ -19,7 +19,7 @@ from rainmap.core.time import parse_period_s, to_datetime
 from rainmap.core.units import DAY_S, HOUR_S, parse_interval_s
 from rainmap.io.cache import cache_folder
 from rainmap.io.folders import matches
-from rainmap.io.gauges import _record
+from rainmap.io.gauges import gauge_record
 from rainmap.io.netcdf import open_netcdf
 from rainmap.io.series import build_series, write_series
 from rainmap.io.stations import read_stations
@@ -152,7 +152,9 @@ class Network:
             for number, station in enumerate(self.stations):
                 rows = ledger.gauged(number, first_s, last_s) if station.gauge else np.empty((0, 3))
                 gauge = (
-                    _record(rows[:, 0], rows[:, 1], rows[:, 2], station.gauge_options) if len(rows) else None
+                    gauge_record(rows[:, 0], rows[:, 1], rows[:, 2], station.gauge_options)
+                    if len(rows)
+                    else None
                 )
                 evidence.append(
                     Evidence(station, slots_around(number, hour) if station.audio else None, gauge)

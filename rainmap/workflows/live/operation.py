@@ -109,7 +109,7 @@ def _without_notes() -> Iterator[None]:
 
 @contextmanager
 def _without_bars() -> Iterator[None]:
-    token = progress.display.set(progress._hidden)
+    token = progress.display.set(progress.hidden)
     try:
         yield
     finally:
