@@ -18,9 +18,9 @@ from rainmap.spatial.system import System, tap_means
 from rainmap.spatial.targets import Targets
 from rainmap.spatial.variogram import PairDifferences, Variogram, fit_variogram, spacing_m
 
-_MIN_STATIONS, _MIN_READINGS = 5, 100
-_MAX_STEP_S = 1800
-_MAX_STATIONS, _MAX_FAR_LAG_STATIONS = 1500, 300
+MIN_STATIONS, _MIN_READINGS = 5, 100
+MAX_SPACETIME_STEP_S = 1800
+_MAX_STATIONS, MAX_FAR_LAG_STATIONS = 1500, 300
 _MAX_TRIED = 120  # Instruments in one trial. The cost grows with their cube, and the far ones add nothing.
 _USUAL_RANGE_M = 7000.0
 _MIN_GAIN = 0.003  # Of the RMSE. Less is taken for chance.
@@ -150,7 +150,7 @@ def blank_fit(method: str, step_s: float, *, past_only: bool, quality_control: b
 def fitted(blank: MapFit, survey: Survey, instruments: Instruments, *, with_radar: bool = False) -> MapFit:
     positions_m = instruments.positions_m[survey.reports if survey.reports.any() else slice(None)]
     variogram = fit_variogram(instruments.positions_m, survey.differences)
-    fit = replace(blank, reach_m=min(variogram.range_m, _usual_gap_m(positions_m)))
+    fit = replace(blank, reach_m=min(variogram.range_m, usual_gap_m(positions_m)))
     if with_radar:
         product, square, n_steps = survey.radar_sums.tolist()
         slope = max(product / square, 0.0) if square else 0.0
@@ -176,7 +176,7 @@ def fitted(blank: MapFit, survey: Survey, instruments: Instruments, *, with_rada
     return replace(fit, spread=spread, skill=scores(found.observed, found.estimated, found.weight))
 
 
-def _usual_gap_m(stations_m: np.ndarray) -> float:
+def usual_gap_m(stations_m: np.ndarray) -> float:
     """A distance from a station that places inside the network seldom pass, even if it is clustered."""
     area_each = np.ptp(stations_m, axis=0).prod() / len(stations_m)
     return max(float(np.sqrt(area_each)), 2 * spacing_m(stations_m), 2000.0)
@@ -197,7 +197,7 @@ def _best_in_time(fit: MapFit, trials: Trials) -> MapFit:
     def ordinary(why: str) -> MapFit:
         return replace(fit, method="ordinary", note=why)
 
-    if fit.step_s > _MAX_STEP_S:
+    if fit.step_s > MAX_SPACETIME_STEP_S:
         return ordinary(f"steps of {format_duration(fit.step_s)} are too long to follow a storm")
     if trials.n_sites > _MAX_STATIONS:
         return ordinary(f"space-time kriging takes up to {_MAX_STATIONS:,} stations")
@@ -208,7 +208,7 @@ def _best_in_time(fit: MapFit, trials: Trials) -> MapFit:
     best = replace(fit, variogram=start, motion=True, far_lags=False)
     sample = trials.sample(best, _TRIAL_WORK)
     if (
-        trials.n_sites < _MIN_STATIONS
+        trials.n_sites < MIN_STATIONS
         or (found := trials.left_out(best, sample)).observed.size < _MIN_READINGS
     ):
         return ordinary("there are too few stations or too little rain to test more")
@@ -226,7 +226,7 @@ def _best_in_time(fit: MapFit, trials: Trials) -> MapFit:
                 break
 
     # Tuning went without the far lags, to afford more of the rain.
-    best = replace(best, far_lags=trials.n_sites <= _MAX_FAR_LAG_STATIONS)
+    best = replace(best, far_lags=trials.n_sites <= MAX_FAR_LAG_STATIONS)
     least = trials.left_out(best, sample, trials.folds).rmse
     for simpler in (replace(best, motion=False), ordinary("neighbouring steps did not improve the map")):
         if not least < (rmse := trials.left_out(simpler, sample).rmse) * (1 - _MIN_GAIN):

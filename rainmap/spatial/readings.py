@@ -17,7 +17,7 @@ from rainmap.spatial.quality import Fault, Jury, lasting_faults
 
 PERIOD_S = 1800
 _PERIODS_A_DAY = 48  # With steps longer than half an hour, a period is one step and a "day" is longer.
-_DAYS_JUDGED = 14
+DAYS_JUDGED = 14
 _PAGE_VALUES, _MAX_PAGE_DAYS = 2**20, 8
 
 
@@ -83,7 +83,7 @@ class Record:
         self.day = _PERIODS_A_DAY * self._period
         self._page = self.day * int(np.clip(_PAGE_VALUES // (self.day * len(instruments)), 1, _MAX_PAGE_DAYS))
         self._stored = lru_cache(3)(self._read_page)
-        self._evidence = lru_cache(_DAYS_JUDGED + 4)(self._gather_evidence)
+        self._evidence = lru_cache(DAYS_JUDGED + 4)(self._gather_evidence)
         self._screened = lru_cache(3)(self._screen_day)
 
     def blocks(self, first: int, stop: int, size: int | None = None) -> Iterator[tuple[int, int]]:
@@ -161,9 +161,9 @@ class Record:
         )
 
     def _lasting_faults(self, day: int) -> np.ndarray:
-        before = _DAYS_JUDGED if self.past_only else _DAYS_JUDGED // 2
+        before = DAYS_JUDGED if self.past_only else DAYS_JUDGED // 2
         low = (day - before) * _PERIODS_A_DAY
-        evidence = _joined(self._evidence, _PERIODS_A_DAY, low, low + (_DAYS_JUDGED + 1) * _PERIODS_A_DAY)
+        evidence = _joined(self._evidence, _PERIODS_A_DAY, low, low + (DAYS_JUDGED + 1) * _PERIODS_A_DAY)
         faults = lasting_faults(*evidence, past_only=self.past_only)
         return faults[before * _PERIODS_A_DAY :][:_PERIODS_A_DAY].astype(np.int8)
 

@@ -122,7 +122,7 @@ def grid(
         map_inputs(series, stations=stations, interval=interval, start=start, end=end, radar=radar) as inputs,
         on_cluster(scheduler),
     ):
-        frozen = None if fit is None else _frozen(fit, inputs, method)
+        frozen = None if fit is None else frozen_fit(fit, inputs, method)
         cells = Cells.from_dict(frozen.extent) if frozen and frozen.extent and not where else None
         if points is None:
             cells = cells or choose_cells(inputs.series, **where)
@@ -188,7 +188,7 @@ def read_fit(source: PathLike | xr.Dataset) -> MapFit:
         return MapFit.from_json(earlier.attrs.get("fit", ""), source)
 
 
-def _frozen(source: MapFit | PathLike, inputs: MapInputs, method: str | None) -> MapFit:
+def frozen_fit(source: MapFit | PathLike, inputs: MapInputs, method: str | None) -> MapFit:
     fit = source if isinstance(source, MapFit) else read_fit(source)
     if fit.step_s != inputs.step_s:
         raise RainmapError(

@@ -10,10 +10,16 @@ import xarray as xr
 
 from rainmap.core.time import format_instant
 from rainmap.spatial.fit import MapFit
-from rainmap.spatial.fitting import _MAX_FAR_LAG_STATIONS, _MAX_STEP_S, _MIN_STATIONS, _usual_gap_m, blank_fit
+from rainmap.spatial.fitting import (
+    MAX_FAR_LAG_STATIONS,
+    MAX_SPACETIME_STEP_S,
+    MIN_STATIONS,
+    blank_fit,
+    usual_gap_m,
+)
 from rainmap.spatial.geometry import Cells
-from rainmap.spatial.readings import _DAYS_JUDGED, Readings, Record
-from rainmap.workflows.grid import _frozen, grid
+from rainmap.spatial.readings import DAYS_JUDGED, Readings, Record
+from rainmap.workflows.grid import frozen_fit, grid
 from rainmap.workflows.map_area import choose_cells, station_positions
 from rainmap.workflows.map_inputs import map_inputs, method_named
 from rainmap.workflows.recipe import Step
@@ -28,7 +34,7 @@ class Mapper:
         where = {name: options[name] for name in ("res", "crs", "bounds", "area", "like") if name in options}
         method = method_named(options["method"]) if "method" in options else None
         with map_inputs(layout) as inputs:
-            frozen = _frozen(options["fit"], inputs, method) if "fit" in options else None
+            frozen = frozen_fit(options["fit"], inputs, method) if "fit" in options else None
             is_placed = frozen and frozen.extent and not where
             cells = Cells.from_dict(frozen.extent) if frozen and is_placed else choose_cells(layout, **where)
             fit = frozen or _usual_fit(method or "spacetime", inputs.step_s, layout)
@@ -36,7 +42,7 @@ class Mapper:
             self.fit: MapFit = replace(fit, past_only=True, quality_control=screens, extent=cells.to_dict())
             # Quality control judges a station by its last fortnight, in which a day has 48 steps or more.
             judged_day_s = inputs.record(self.fit).day * inputs.step_s
-        self.reach_days = int(-((_DAYS_JUDGED + 2) * judged_day_s // -86_400))
+        self.reach_days = int(-((DAYS_JUDGED + 2) * judged_day_s // -86_400))
         self.cells, self._quantiles = cells, options.get("quantiles", False)
         self.places_m = station_positions(layout, cells.crs)
         self.settings = digest(self.fit.to_json(), self._quantiles)
@@ -64,9 +70,9 @@ class Mapper:
 def _usual_fit(method: str, step_s: float, layout: xr.Dataset) -> MapFit:
     """Settings that rest on the stations' places alone."""
     follows_storms = (
-        _MIN_STATIONS <= layout.sizes["station"] <= _MAX_FAR_LAG_STATIONS and step_s <= _MAX_STEP_S
+        MIN_STATIONS <= layout.sizes["station"] <= MAX_FAR_LAG_STATIONS and step_s <= MAX_SPACETIME_STEP_S
     )
     method = "ordinary" if method == "spacetime" and not follows_storms else method
     fit = blank_fit(method, step_s, past_only=True, quality_control=True)
-    reach_m = min(fit.variogram.range_m, _usual_gap_m(station_positions(layout)))
+    reach_m = min(fit.variogram.range_m, usual_gap_m(station_positions(layout)))
     return replace(fit, motion=method == "spacetime", reach_m=reach_m)
