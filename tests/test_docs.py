@@ -81,7 +81,6 @@ def test_the_python_example_runs(example_ratios):
     assert example_ratios.median() == pytest.approx(1, abs=0.2)
 
 
-@pytest.mark.xfail(strict=True, reason="At S05, noise that drowns the rain passes for a cloudburst.")
 def test_no_station_of_the_python_example_is_far_off(example_ratios):
     assert example_ratios.dropna().between(0.5, 2).all()
 

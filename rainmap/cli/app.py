@@ -6,7 +6,6 @@ import shlex
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -61,8 +60,7 @@ def _with_messages(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for _name in COMMANDS:
-    if find_spec(f"rainmap.cli.{_name}"):
-        app.command(_name)(_with_messages(getattr(import_module(f"rainmap.cli.{_name}"), _name)))
+    app.command(_name)(_with_messages(getattr(import_module(f"rainmap.cli.{_name}"), _name)))
 
 
 def main() -> None:

@@ -40,6 +40,6 @@ def estimate(
     note(format_table(station_summary(series)))
     if (series["calibration"] == "none").any():
         note(
-            "Where the calibration is 'none', the timing of the rain holds but its amount may be off severalfold."
+            "Where the calibration is 'none', the timing of the rain holds but its amount may be off tenfold."
         )
     note(f"Wrote {out}: {series.sizes['time']:,} intervals at {series.sizes['station']:,} stations.")

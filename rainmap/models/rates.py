@@ -39,9 +39,8 @@ class Judged:
 
     @property
     def heard(self) -> Heard:
-        wet, slots = self.hearing.wet, self.slots
-        every = Heard(slots.slot_s, slots.start_s, wet, self.predictors, wet * slots.clipped)
-        return every.rows(~self.hidden)
+        wet, slots = self.hearing.wet & ~self.hidden, self.slots
+        return Heard(slots.slot_s, slots.start_s, wet, self.predictors, wet * slots.clipped, self.hidden)
 
 
 def judge(slots: Slots, model: Estimator, soundscape: Soundscape) -> Judged:

@@ -24,18 +24,14 @@ _OUTLIER_DF = 4.0
 
 @dataclass(frozen=True)
 class Heard:
-    """A station's slots whose rain is known, as the model alone hears them."""
+    """A station's slots, as the model alone hears them."""
 
     slot_s: int
     start_s: np.ndarray
     wet: np.ndarray
     predictors: np.ndarray
     clipped: np.ndarray
-
-    def rows(self, which: np.ndarray) -> "Heard":
-        return Heard(
-            self.slot_s, self.start_s[which], self.wet[which], self.predictors[which], self.clipped[which]
-        )
+    hidden: np.ndarray  # Unknown under noise, and so never `wet`.
 
 
 @dataclass(frozen=True)
@@ -56,12 +52,16 @@ def pair_up(heard: Heard, reference: Reference) -> Pairs:
     length_s, gauged_mm = np.diff(edges), sums_mm(reference.record, edges[:-1], edges[1:])
     # Leaving out a station's own peaks biases it against a distant gauge, more than some clipping does.
     spoilt = heard.clipped > (0.02 if reference.on_site else 0.25)
-    n_slots, n_wet, n_spoilt = (np.bincount(window, w, len(length_s)) for w in (None, heard.wet, spoilt))
+    n_slots, n_wet, n_spoilt, n_hidden = (
+        np.bincount(window, w, len(length_s)) for w in (None, heard.wet, spoilt, heard.hidden)
+    )
     usual_s = max(float(np.median(np.diff(heard.start_s))) if len(window) > 1 else 0, heard.slot_s)
     usable = np.isfinite(gauged_mm) & (n_slots > 0) & (n_slots * usual_s >= 0.55 * length_s) & (n_spoilt == 0)
+    # Noise hides rain and not dry weather, so the wet slots stand in for the hidden ones, if there are enough.
+    usable &= 2 * n_hidden <= n_wet
     kept = np.flatnonzero(usable & ((n_wet > 0) | (gauged_mm > 0)))
     wet_window = window[heard.wet]
-    share = (length_s / 3600 / np.maximum(n_slots, 1))[wet_window]
+    share = (length_s / 3600 / np.maximum(n_slots, 1) * (1 + n_hidden / np.maximum(n_wet, 1)))[wet_window]
     hours = scipy.sparse.csr_array(
         (share, (wet_window, np.arange(len(share)))), shape=(len(length_s), len(share))
     )
@@ -71,7 +71,7 @@ def pair_up(heard: Heard, reference: Reference) -> Pairs:
         edges[kept + 1],
         gauged_mm[kept],
         hours[kept],
-        n_slots[kept] * heard.slot_s / 60,
+        (n_slots - n_hidden)[kept] * heard.slot_s / 60,
     )
 
 

@@ -88,7 +88,11 @@ def hear(slots: Slots, soundscape: Soundscape) -> Hearing:
             # The denoiser does not know this rain either.
             signal, trust = ceiling, np.ones(len(slots))
         else:
-            missed &= (slots.wet > 0.1) & (_gap_s(slots.start_s, wet) <= _NEAR_RAIN_S)
+            missed &= (slots.wet > 0.08) & (_gap_s(slots.start_s, wet) <= _NEAR_RAIN_S)
+            signal, trust = (
+                np.where(missed[:, None], ceiling, signal),
+                np.where(missed, np.maximum(trust, 0.3), trust),
+            )
         wet |= missed
     # Rain seldom lasts a single minute, and a sound that passes for it often does.
     alone = (_gap_s(slots.start_s, wet) > _NEAR_RAIN_S) & (_gap_s(slots.start_s, ~wet) <= 120)
@@ -139,9 +143,12 @@ def learn_soundscape(slots: Slots, gauge: GaugeRecord | None = None) -> Soundsca
         found = found.model_copy(
             update={"usual_trust": float(np.clip(np.quantile(slots.trust[rainy], 0.6), 0.1, 1))}
         )
+    unsure = not fails and rain.sum() < _FEWEST_SLOTS and (loud & (slots.wet >= 0.5) & ~gauge_dry).sum() >= 2
+    if unsure:
+        rain = loud & (slots.wet > 0.3) & ~gauge_dry
     if rain.sum() < _FEWEST_SLOTS:
         return found
-    shape_db = _shape_db((share * (slots.background if fails else slots.signal))[rain])
+    shape_db = _shape_db((share * (slots.background if fails or unsure else slots.signal))[rain])
     usual_db = _quantile(shape_db, 0.5)
     learnt = {
         "rain_shape_db": [None if np.isnan(db) else db for db in usual_db.tolist()],

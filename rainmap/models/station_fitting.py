@@ -92,7 +92,7 @@ def _fit_period(
     if rotation:
         for reference in on_site:
             observed = 60 * sums_mm(reference.record, heard.start_s, heard.start_s + 60)
-            estimated = np.exp(heard.predictors[:, 0]) * heard.wet
+            estimated = np.where(heard.hidden, np.nan, np.exp(heard.predictors[:, 0]) * heard.wet)
             if found := fit_rotation(observed, estimated, heard.start_s, gauge_events(reference.record)):
                 return period.model_copy(
                     update={"source": "gauge", "references": [reference.name], "rotation": found}

@@ -72,5 +72,5 @@ def _caveats(job: Job, record: dict[str, Any]) -> list[str]:
             f"{record['fill_method']}. That added {record['fill_added_mm']:.3f} mm."
         )
     if record.get("calibrated") == "no":
-        lines.append("UNCALIBRATED: no gauge stands behind these amounts, which may be off severalfold.")
+        lines.append("UNCALIBRATED: no gauge stands behind these amounts, which may be off tenfold.")
     return lines

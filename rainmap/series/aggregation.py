@@ -61,6 +61,8 @@ def aggregate(rates: SlotRates, edges_s: np.ndarray, *, min_coverage: float = 0.
     water = np.where(known, rates.rate_mm_h, 0.0) * weight
     heard_s, n_known = total(weight), total(known)
     coverage = np.minimum(heard_s / interval_s, 1.0)
+    # A dry minute or two do not vouch for an interval in which noise mostly hid the rain.
+    heard_s[(total(water) == 0) & (total(rates.flag == Flag.NOISY) > n_known)] = 0
     usable = (heard_s > 0) & (coverage >= min_coverage - 1e-9)
     to_mm = interval_s / 3600 / np.where(usable, heard_s, np.nan)
     volume = total(water)

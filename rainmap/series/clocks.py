@@ -62,13 +62,13 @@ def find_clock(start_s: np.ndarray, rate_mm_h: np.ndarray, gauge: GaugeRecord) -
             np.nan_to_num(along(correlation, drifts[drift])[:, at_lag]) @ weights / max(weights.sum(), 1e-9)
         )
 
-    fit = mean_correlation(best, lag)
+    fit, is_zone = mean_correlation(best, lag), abs((lag_min + 15) % 30 - 15) <= 2
     if np.isnan(correlation[:, REACH_MIN]).all():
         # Nothing speaks against the clock, and two different storms may well look alike: only a wrong zone is believed.
-        plausible = fit > 0.93 and abs((lag_min + 15) % 30 - 15) <= 2
+        plausible = fit > 0.93 and is_zone
     elif abs(lag_min) > _MARGIN_MIN:
         # So far away it may be another storm, unless the sound at the stated time is plainly not this one.
-        plausible = fit > 0.85 and mean_correlation(steady, REACH_MIN) < 0.6
+        plausible = fit > (0.85 if is_zone else 0.93) and mean_correlation(steady, REACH_MIN) < 0.6
     else:
         plausible = fit > 0.8
     is_off = abs(lag_min) >= 2 or best != steady

@@ -100,7 +100,7 @@ def events(
         table[column] = pd.DatetimeIndex(to_datetime64(table[column].to_numpy()), tz=UTC).tz_convert(zone)
     if not table["calibrated"].all():
         logger.warning(
-            "Where calibrated is False, no gauge stands behind the amounts: they may be off severalfold."
+            "Where calibrated is False, no gauge stands behind the amounts: they may be off tenfold."
         )
     table.attrs = provenance("series", "events", source=source, gap=gap, min_depth_mm=min_depth_mm)
     table.attrs |= {key: str(attrs[key]) for key in ("model", "model_training") if key in attrs}

@@ -170,7 +170,7 @@ def _description(field: Field, other: Field | None, clock: Clock, allow_uncalibr
             if not allow_uncalibrated:
                 raise RainmapError(
                     f"{source.place} rests on no gauge and no calibrated station: it has the storm's shape, but "
-                    "its amounts may be off severalfold. Add a gauge to the station table, or export it "
+                    "its amounts may be off tenfold. Add a gauge to the station table, or export it "
                     "as it is with --allow-uncalibrated."
                 )
             attrs["calibrated"] = "no"

@@ -124,7 +124,8 @@ def _beside(recipe: Path, value: str) -> Path:
 
 
 def _tables(name: str, written: object, path: Path) -> Iterator[dict[str, Any]]:
-    place, tables = f"{path}, [{name}]", written if isinstance(written, list) else [written]
+    place = f"{path}, [{name}]"
+    tables: list[Any] = written if isinstance(written, list) else [written]
     if not all(isinstance(table, dict) for table in tables):
         raise UsageError(f"{path}: {name} is a table. Write [{name}] on a line of its own, above its keys.")
     if len(tables) != 1 and name not in ("plot", "export"):

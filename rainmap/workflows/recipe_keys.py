@@ -77,7 +77,8 @@ def checked(table: dict[str, Any], keys: dict[str, Key], place: str) -> dict[str
         if isinstance(value, bool) and bool not in kinds:
             raise wrong
         try:
-            adapter: TypeAdapter[Any] = TypeAdapter(Union[kinds], config=_CONFIG)  # noqa: UP007
+            union: Any = Union[kinds]  # noqa: UP007
+            adapter: TypeAdapter[Any] = TypeAdapter(union, config=_CONFIG)
             values[name] = adapter.validate_python(value.isoformat() if isinstance(value, date) else value)
         except ValidationError:
             raise wrong from None

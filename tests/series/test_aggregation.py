@@ -57,6 +57,14 @@ def test_unknown_intervals_keep_their_reason():
     assert result.flag.tolist() == [Flag.NOISY, Flag.LOW_COVERAGE, Flag.LOW_COVERAGE]
 
 
+def test_an_interval_mostly_hidden_by_noise_is_not_called_dry():
+    result = aggregate(
+        rates_of([0, 0, np.nan, np.nan, np.nan, 0, 0, 0, np.nan, np.nan]), np.array([0.0, 300, 600])
+    )
+    np.testing.assert_array_equal(result.depth, [np.nan, 0])
+    assert result.flag.tolist() == [Flag.NOISY, Flag.OK]
+
+
 def test_the_unheard_part_widens_the_error():
     edges = np.array([0.0, 600])
     cases = rates_of([6] * 10), rates_of([6] * 10, heard_s=10), rates_of([6], heard_s=10)

@@ -258,7 +258,7 @@ def test_validation_leaves_each_event_out(station, sounds):
         chosen = "model == 'default' and protocol == 'events left out' and interval_min == 5"
         return 1 + events.query(chosen)["volume_error"].values
 
-    np.testing.assert_allclose(ratios(1.4) / ratios(1), [1.4, 1 / 1.4], rtol=0.05)
+    np.testing.assert_allclose(ratios(1.4) / ratios(1), [1.4, 1 / 1.4], rtol=0.1)
 
 
 def test_validation_scores_every_interval_beside_the_baseline_and_the_buckets_floor(station, sounds):

@@ -81,7 +81,7 @@ class Network:
         names = [station.name for station in self.stations if station.audio]
         if absent := [name for name in names if name not in frozen.stations]:
             logger.warning(
-                "%s no calibration, so the amounts there may be off severalfold. Run `rainmap calibrate` on "
+                "%s no calibration, so the amounts there may be off tenfold. Run `rainmap calibrate` on "
                 "some rain, and name its file as `calibration` under [estimate].",
                 f"{', '.join(absent)} {'has' if len(absent) == 1 else 'have'}"
                 if frozen.stations
