@@ -37,7 +37,7 @@ def five_minute_rates(network: Network, model: Estimator) -> dict[str, np.ndarra
     variants = {
         "whole denoiser": readings,
         "rejection alone": verdict_only,
-        "no denoiser": replace(verdict_only, wet=by_minute),
+        "no denoiser": replace(verdict_only, wet=by_minute, order=1.0),
     }
     return {
         name: 12 * aggregate(slot_rates(pool(frames, found, 60), model), network.edges_s[::5]).depth

@@ -11,7 +11,8 @@ Timezone = Annotated[
     str | None, typer.Option(help="Zone for rows that give none, such as UTC or Europe/Berlin.")
 ]
 Cache = Annotated[
-    Path | None, typer.Option(help="Folder for summaries. [default: $RAINMAP_CACHE, or the user's cache]")
+    Path | None,
+    typer.Option(help="Folder or s3:// prefix for summaries. [default: $RAINMAP_CACHE, or the user's cache]"),
 ]
 Workers = Annotated[
     int | None, typer.Option(help="Processes to work in. [default: every core, for a large job]")

@@ -151,7 +151,9 @@ def _storage() -> Any:
     try:
         import s3fs
     except ImportError:
-        raise StorageError("s3:// addresses need an extra. Install it: pip install 'rainmap[s3]'") from None
+        raise StorageError(
+            's3:// addresses need an extra. In rainmap\'s folder, run: pip install ".[s3]"'
+        ) from None
     return s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
 
 

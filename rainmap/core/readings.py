@@ -20,6 +20,8 @@ class Readings:
         NaN for a channel that the recording lacks.
     noise
         The factor by which other sound has raised `signal`, where the method can tell.
+    order
+        Frames are averaged as `signal` to this power. Under 1, a loud frame that passed for rain weighs less.
     traits
         (frame, trait): further numbers for `Estimator.predictors`. There may be none.
     """
@@ -29,3 +31,4 @@ class Readings:
     signal: np.ndarray
     traits: np.ndarray
     noise: np.ndarray | float = 1.0
+    order: float = 1.0

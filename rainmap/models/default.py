@@ -83,6 +83,7 @@ class DefaultModel(Estimator):
             trust=trust(summary),
             signal=steady_power(summary, gain_db),
             noise=noise_factor(summary),
+            order=_MEAN_ORDER,
             traits=np.column_stack(
                 [
                     self._correction(grain),

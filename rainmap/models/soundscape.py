@@ -183,7 +183,11 @@ def _background(slots: Slots, gauge_dry: np.ndarray, gauge_wet: np.ndarray) -> n
         is_constant = (
             lowest.mean() > 0.25 and minutes >= 20 and (gauge_wet & lowest).sum() < 0.1 * lowest.sum()
         )
-        if is_constant and hours >= (0.5 if unlike_rain or gauge_dry.mean() > 0.5 else 3):
+        # Clear rain with nothing else in the record has no quiet to be told from, until it has lasted for days.
+        only_rain = louder.sum() < _FEWEST_SLOTS and np.median(slots.wet[lowest]) > 0.8
+        if is_constant and hours >= (
+            0.5 if unlike_rain or gauge_dry.mean() > 0.5 else 48 if only_rain else 3
+        ):
             return lowest
     if not sounds_dry.any():
         return sounds_dry

@@ -1,7 +1,7 @@
 """Frames pooled into clock-aligned slots of a minute or less: all that is kept of a station's sound."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse
@@ -22,12 +22,13 @@ class Slots:
     start_s: np.ndarray  # Sorted, and only the slots that hold a recording.
     sums: np.ndarray  # (slot, quantity)
     n_channels: int
+    order: float = 1.0  # As in `Readings`.
 
     def __len__(self) -> int:
         return len(self.start_s)
 
     def rows(self, which: np.ndarray | slice) -> "Slots":
-        return Slots(self.slot_s, self.start_s[which], self.sums[which], self.n_channels)
+        return replace(self, start_s=self.start_s[which], sums=self.sums[which])
 
     @property
     def heard_s(self) -> np.ndarray:
@@ -67,7 +68,7 @@ class Slots:
         A frame that sounds dry counts with its own signal if that is lower, as when a shower starts. If it
         is higher, noise hid the rain, and the other frames stand in for it.
         """
-        rainy, wet = _ratio(self._channels(0), self.sums[:, 2:3]), self.wet[:, None]
+        rainy, wet = _ratio(self._channels(0), self.sums[:, 2:3]) ** (1 / self.order), self.wet[:, None]
         return wet * rainy + (1 - wet) * np.minimum(rainy, self.background)
 
     @property
@@ -79,9 +80,9 @@ class Slots:
         sums, heard_s = self.sums.copy(), self.sums[:, :1]
         rainy_s = 0.9999 * heard_s
         sums[:, 1:3], sums[:, 5:6] = rainy_s, rainy_s * self.clipped[:, None]
-        sums[:, _SCALARS : _SCALARS + self.n_channels] = rainy_s * self.background
+        sums[:, _SCALARS : _SCALARS + self.n_channels] = rainy_s * self.background**self.order
         sums[:, _SCALARS + 2 * self.n_channels :] = rainy_s * self.traits
-        return Slots(self.slot_s, self.start_s, np.where(heard_s > 0, sums, 0), self.n_channels)
+        return replace(self, sums=np.where(heard_s > 0, sums, 0))
 
 
 def _ratio(total: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -119,7 +120,7 @@ def pool(summary: Summary, readings: Readings, slot_s: int, *, after_s: float = 
         rainy * summary["clipped"][heard],
     ]
     vectors = [
-        rainy[:, None] * readings.signal / readings.noise,
+        rainy[:, None] * (readings.signal / readings.noise) ** readings.order,
         dry[:, None] * np.log(readings.signal),
         rainy[:, None] * readings.traits,
     ]
@@ -132,11 +133,17 @@ def pool(summary: Summary, readings: Readings, slot_s: int, *, after_s: float = 
     per_second = np.zeros((len(summary), values.shape[1]))
     per_second[heard] = values
     starts, seconds = overlaps(start_s[new], end_s[new], slot_s)
-    return Slots(slot_s, starts, (seconds @ per_second[new]).astype(np.float32), readings.signal.shape[1])
+    return Slots(
+        slot_s,
+        starts,
+        (seconds @ per_second[new]).astype(np.float32),
+        readings.signal.shape[1],
+        readings.order,
+    )
 
 
 def merge(parts: Sequence[Slots]) -> Slots:
     start_s, row = np.unique(np.concatenate([part.start_s for part in parts]), return_inverse=True)
     sums = np.zeros((len(start_s), parts[0].sums.shape[1]), np.float32)
     np.add.at(sums, row, np.concatenate([part.sums for part in parts]))
-    return Slots(parts[0].slot_s, start_s, sums, parts[0].n_channels)
+    return replace(max(parts, key=lambda part: bool(part.heard_s.any())), start_s=start_s, sums=sums)

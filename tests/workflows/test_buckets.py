@@ -263,5 +263,5 @@ def test_an_address_with_a_key_in_it_is_refused_without_showing_the_key(field, c
 
 def test_without_the_extra_the_message_names_it(field, monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
-    with pytest.raises(RainmapError, match=r"pip install 'rainmap\[s3\]'"):
+    with pytest.raises(RainmapError, match=r'pip install "\.\[s3\]"'):
         rainmap.estimate(field.table({"audio": "s3://city/A"}))
