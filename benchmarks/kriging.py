@@ -60,6 +60,16 @@ def time_pykrige(stations, rain):
     )
 
 
+def time_solver(stations, rain):
+    """The algebra alone, in single precision, as `grid` stores it."""
+    started = time.process_time()
+    cells = np.column_stack([axis.ravel() for axis in np.meshgrid(*AXES)])
+    solver = OrdinaryKriging(stations, cells, VARIOGRAM, dtype=np.float32)
+    for first in range(0, len(rain), 96):
+        solver.predict(rain[first : first + 96])
+    return time.process_time() - started
+
+
 def save(stations, rain, path):
     lon, lat = Transformer.from_crs(32631, 4326, always_xy=True).transform(*stations.T)
     names, edges_s = [f"s{n}" for n in range(N_STATIONS)], 60 * np.arange(len(rain) + 1)
@@ -119,6 +129,8 @@ def main():
             print(
                 f"  PyKrige, C backend  {step_s * n_steps:7.1f} s  rainmap's solver differs by {difference:.0e}"
             )
+            solver_s = time_solver(stations, rain)
+            print(f"  {'solver alone':18}  {solver_s:7.1f} s  {step_s * n_steps / solver_s:4.0f}x")
             save(stations, rain[:60], Path(folder, "series.nc"))
             run_command(Path(folder), "ordinary")  # Compiles the modules.
             save(stations, rain, Path(folder, "series.nc"))

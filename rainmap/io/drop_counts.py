@@ -17,7 +17,7 @@ def read_drop_counts(counts: Path, classes: Path | None = None) -> tuple[np.ndar
     A count's column is named by its diameter in mm (``0.35``), or by its class (``n01``). Classes are listed
     in a second table, by default the one whose name has ``classes`` in place of ``minutes``.
     """
-    table = read_table(counts, expect=("time", "rain_mm_h"))
+    table = read_table(counts, expect=("time", "rain_mm_h")).without_summary_rows()
     numbered = {name: int(m[1]) for name in table.cells if (m := re.fullmatch(r"n(\d+)", name.lower()))}
     if numbered:
         sizes = _read_classes(

@@ -56,7 +56,7 @@ def station_figure(series: xr.Dataset) -> Figure:
     n_rows = -(-n // n_columns)
     height = 1.3 + n_rows * (2.0 if n <= 2 else 1.2)
     figure = Figure(figsize=(12, height))
-    figure.subplots_adjust(0.06, 0.75 / height, 0.985, 1 - 0.75 / height, wspace=0.07, hspace=0.4)
+    figure.subplots_adjust(0.06, 0.75 / height, 0.985, 1 - 0.75 / height, wspace=0.16, hspace=0.5)
     panels = figure.subplots(n_rows, n_columns, squeeze=False).ravel()
     per_hour, has_gauge = np.timedelta64(1, "h") / (bounds[0, 1] - bounds[0, 0]), False
     for index, axes in enumerate(panels[:n]):
@@ -67,7 +67,7 @@ def station_figure(series: xr.Dataset) -> Figure:
         is_pair = "gauge_rainfall" in one and str(one.get("instrument", xr.DataArray("")).item()) != "gauge"
         if is_pair and np.isfinite(gauge := one["gauge_rainfall"].values).any():
             axes.plot(*_outline(*_bars(bounds, gauge * per_hour)), color=_GAUGE, linewidth=0.6)
-            words, has_gauge = f"{words}; gauge {_total(gauge)}", True
+            words, has_gauge = f"{words}\ngauge: {_total(gauge)}", True
         axes.set_title(words, loc="left", fontsize=9, pad=3, y=1, parse_math=False)
         date_axis(axes, 9 if n_columns == 1 else 6)
         axes.tick_params(labelsize=8, labelleft=index % n_columns == 0, labelbottom=index >= n - n_columns)

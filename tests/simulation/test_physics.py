@@ -44,7 +44,7 @@ def test_borrowed_drops_keep_their_scatter(disdrometer):
 
 
 def test_drop_counts_may_name_their_columns_by_diameter(tmp_path):
-    (tmp_path / "drops.csv").write_text("time;1,0;2,0\n12:00;300;30\n12:01;0;0\n")
+    (tmp_path / "drops.csv").write_text("time;1,0;2,0\n12:00;300;30\n12:01;0;0\nTotal;300;30\n")
     diameter_mm, hits = read_drop_counts(tmp_path / "drops.csv")
     assert diameter_mm.tolist() == [1, 2]
     np.testing.assert_allclose(hits, [[1000, 100]])
