@@ -29,6 +29,7 @@ Report = Callable[[Sequence[FileReport]], None]
 # Audio is decoded once it has lain still for so long, or longer if it grew after all. Summaries have a checksum.
 _STILL_S, _STILL_AGAIN_S = 1.5, 20.0
 _YOUNG_S = 600.0  # Writing to a file does not change its folder, so young files are watched themselves.
+_MOST_YOUNG = 256  # For each station. When an archive is copied in, all of it is young.
 _COARSEST_STAMP_S = 2.5  # Within this time a folder may change again and keep its stamp.
 _IDLE_S, _IDLE_POLL_S = 2 * DAY_S, 30.0
 _AUDIT_SHARE, _GLOB_SHARE = 1e-3, 0.02  # Of one core, for each station.
@@ -163,6 +164,10 @@ class RecordingWatch:
                 self._changed(*period)
         ledger.commit()
         self._report(reports)
+        if len(self._young) > _MOST_YOUNG:
+            ages_s = {key: _age_s(version) for key, version in self._young.items() if version}
+            for key in sorted(ages_s, key=lambda key: (-ages_s[key], key))[:-_MOST_YOUNG]:
+                del self._young[key]
 
     def _examine(self, path: Path) -> tuple[Recording | None, list[FileReport]]:
         """Alone, so that what is made of a file never depends on which others came with it."""
