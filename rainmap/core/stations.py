@@ -58,7 +58,6 @@ class Recording:
     duration_s: float
     sample_rate: int
     channels: int
-    time_source: str
     gain_db: float | None = None  # As its metadata states it, relative to the maker's usual setting.
     serial: str | None = None
 

@@ -90,7 +90,6 @@ def find_recordings(station: Station) -> tuple[list[Recording], list[FileReport]
             duration_s=file.duration_s,
             sample_rate=file.sample_rate,
             channels=file.channels,
-            time_source=file.stated.source,
             gain_db=file.metadata.gain_db,
             serial=file.metadata.serial and sys.intern(file.metadata.serial),
         )

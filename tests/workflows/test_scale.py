@@ -20,7 +20,6 @@ def test_packed_recordings_read_like_the_list():
             duration_s=0.5,
             sample_rate=8000,
             channels=1,
-            time_source="name",
             gain_db=n or None,
         )
         for n, p in enumerate(paths)

@@ -127,7 +127,6 @@ class Ledger:
                 sample_rate=sample_rate,
                 channels=channels,
                 gain_db=gain_db,
-                time_source="ledger",
             )
             for folder, name, start_s, duration_s, sample_rate, channels, gain_db, _ in files
         ]
