@@ -1,5 +1,6 @@
 """Where the cells of any raster lie: a rain grid's, a DEM's or an export's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,9 +24,42 @@ class Lattice:
     nx: int
     ny: int
 
+    @classmethod
+    def covering(
+        cls, bounds: Sequence[float], crs: "CRS | None", size: float, origin: Sequence[float] = (0, 0)
+    ) -> "Lattice":
+        """Square cells over (west, south, east, north), with edges a whole number of cells from the origin."""
+        edges = (np.reshape(bounds, (2, 2)) - origin) / size
+        west, south = (int(edge) for edge in np.floor(edges[0] + 1e-6))
+        east, north = (int(edge) for edge in np.ceil(edges[1] - 1e-6))
+        return cls(
+            crs=crs,
+            west=origin[0] + west * size,
+            south=origin[1] + south * size,
+            dx=size,
+            dy=size,
+            nx=max(east - west, 1),
+            ny=max(north - south, 1),
+        )
+
     @property
     def size(self) -> int:
         return self.nx * self.ny
+
+    @property
+    def x(self) -> np.ndarray:
+        """Of the cells' centres."""
+        return self.west + (np.arange(self.nx) + 0.5) * self.dx
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.south + (np.arange(self.ny) + 0.5) * self.dy
+
+    def lon_lat(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each cell's centre, by (y, x)."""
+        from pyproj import Transformer
+
+        return Transformer.from_crs(self.crs, 4326, always_xy=True).transform(*np.meshgrid(self.x, self.y))
 
     @property
     def x_edges(self) -> np.ndarray:
