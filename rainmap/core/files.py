@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all."""
 
+import errno
 import functools
 import os
 import platform
@@ -10,6 +11,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from rainmap.core.buckets import BucketPath
@@ -23,20 +25,27 @@ _ABANDONED_S = 7 * 86_400
 
 
 @contextmanager
-def written_whole(path: PathLike) -> Iterator[Path]:
+def written_whole(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
     """Yield a hidden path beside `path`, and rename it to `path` once the block succeeds.
 
     The block may make a file or a folder there. A folder replaces only an empty folder.
+    What is `durable` also outlasts a power cut: its bytes reach the disk before its name, and its name
+    before the block ends. Only what is checked when read, and made again if damaged, can do without.
     """
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex[:12]}.part.{_HOST}-{os.getpid()}{target.suffix}")
     try:
+        new_folders = list(takewhile(lambda folder: not folder.exists(), target.parents))
         target.parent.mkdir(parents=True, exist_ok=True)
         _clear_abandoned_drafts(target.parent)
         yield draft
+        if durable:
+            sync_to_disk([*draft.rglob("*"), draft])
         if draft.is_dir() and target.is_dir():
             target.rmdir()
         draft.replace(target)
+        if durable:
+            sync_to_disk(named.parent for named in (target, *new_folders))
     except OSError as error:
         raise RainmapError(
             f"Cannot write {path}: {error.strerror or error}. "
@@ -44,6 +53,22 @@ def written_whole(path: PathLike) -> Iterator[Path]:
         ) from error
     finally:
         _remove(draft)
+
+
+def sync_to_disk(paths: Iterable[Path]) -> None:
+    """Wait until the disk holds each file's bytes, and each folder's names."""
+    for path in paths:
+        is_folder = path.is_dir()
+        try:
+            handle = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+            try:
+                os.fsync(handle)
+            finally:
+                os.close(handle)
+        except OSError as error:
+            # Windows cannot sync a folder, and some shares nothing at all.
+            if not (is_folder or error.errno in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)):
+                raise
 
 
 def _remove(draft: Path) -> None:

@@ -55,7 +55,7 @@ class CacheEntry:
             return None
 
     def store(self, summary: Summary) -> None:
-        write_summary(summary, self.front_end, self.path)
+        write_summary(summary, self.front_end, self.path, durable=False)  # A damaged one is made again.
 
 
 def _identity(recording: Path) -> list[str | int]:

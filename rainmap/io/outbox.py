@@ -1,9 +1,7 @@
 """The folder that a recorder writes and a file sync empties. Its files survive a power cut."""
 
-import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,28 +22,6 @@ def dated(start_s: float, ending: str) -> Path:
     moment = to_datetime(start_s)
     clock = f"{moment:%Y%m%d_%H%M%S.%f}".removesuffix("000").removesuffix(".000")
     return Path(f"{moment:%Y-%m-%d}", f"{clock}Z{ending}")
-
-
-@contextmanager
-def written_durably(path: Path) -> Iterator[Path]:
-    """As `written_whole`, with the bytes on the disk before the name is."""
-    is_new_folder = not path.parent.exists()
-    with written_whole(path) as draft:
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-    for folder in path.parents[: 1 + is_new_folder]:
-        with suppress(OSError):  # Windows and some shares cannot sync a folder.
-            handle = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(handle)
-            finally:
-                os.close(handle)
-
-
-def store_summary(summary: Summary, front_end: dict[str, Any], path: Path) -> None:
-    with written_durably(path) as draft:
-        write_summary(summary, front_end, draft)
 
 
 def by_minute(summary: Summary, start_s: float) -> Iterator[tuple[float, Summary]]:
@@ -74,7 +50,7 @@ def add_to_minute(summary: Summary, front_end: dict[str, Any], minute_s: float, 
             if heard_twice.any():
                 set_aside(path, folder)
             summary = joined([old.rows(~heard_twice), summary])
-    store_summary(summary, front_end, path)
+    write_summary(summary, front_end, path)
     return not is_known
 
 
@@ -90,5 +66,5 @@ def set_aside(path: Path, folder: Path) -> None:
     if path.exists():
         content = path.read_bytes()
         name = f"{path.stem}_{zlib.crc32(content):08x}{path.suffix}"
-        with written_durably(folder / STATE / "replaced" / name) as draft:
+        with written_whole(folder / STATE / "replaced" / name) as draft:
             draft.write_bytes(content)

@@ -21,7 +21,7 @@ SUFFIX = ".rainsum"
 _CHECKSUM_BYTES = 4
 
 
-def write_summary(summary: Summary, front_end: dict[str, Any], path: Path) -> None:
+def write_summary(summary: Summary, front_end: dict[str, Any], path: Path, *, durable: bool = True) -> None:
     about = {
         "format_version": FORMAT_VERSIONS["summary"],
         "rainmap_version": __version__,
@@ -30,7 +30,7 @@ def write_summary(summary: Summary, front_end: dict[str, Any], path: Path) -> No
     }
     columns = {name: np.ascontiguousarray(column) for name, column in summary.columns.items()}
     body = safetensors.numpy.save(columns, {"rainmap": json.dumps(about)})
-    with nullcontext(path) if isinstance(path, BucketPath) else written_whole(path) as draft:
+    with nullcontext(path) if isinstance(path, BucketPath) else written_whole(path, durable=durable) as draft:
         draft.write_bytes(body + zlib.crc32(body).to_bytes(_CHECKSUM_BYTES, "little"))
 
 

@@ -13,9 +13,10 @@ import soundfile
 
 from rainmap.acoustics.front_end import FrontEnd
 from rainmap.core.errors import RainmapError
+from rainmap.core.files import written_whole
 from rainmap.core.sound import ArraySound, Summary
 from rainmap.io import outbox
-from rainmap.io.summaries import SUFFIX, read_summary
+from rainmap.io.summaries import SUFFIX, read_summary, write_summary
 from rainmap.io.system_clock import SystemClock
 
 logger = logging.getLogger(__name__)
@@ -122,7 +123,7 @@ class CaptureStore:
             first_s = float(summary["start_s"][0])
             from_first = Summary(summary.columns | {"start_s": summary["start_s"] - first_s}, summary.notes)
             path = self._out / self._undated / f"{round(minute_s + first_s, 3)}{SUFFIX}"
-            outbox.store_summary(from_first, self._front_end.settings, path)
+            write_summary(from_first, self._front_end.settings, path)
             self._list_held_after_s = -math.inf
         self._unwritten.popleft()
 
@@ -144,7 +145,7 @@ class CaptureStore:
             encoded = io.BytesIO()
             soundfile.write(encoded, samples, self._sample_rate, format="FLAC")
             outbox.set_aside(folder / name, folder)
-            with outbox.written_durably(folder / name) as draft:
+            with written_whole(folder / name) as draft:
                 draft.write_bytes(encoded.getvalue())
         except (RainmapError, OSError, soundfile.SoundFileError) as error:
             self._warn("audio", f"Audio is not being kept, and summaries go on. {error}")

@@ -18,9 +18,8 @@ from rainmap.core.sound import Summary
 from rainmap.core.stations import Station
 from rainmap.io.folders import list_files
 from rainmap.io.ledger import Ledger
-from rainmap.io.outbox import store_summary
 from rainmap.io.recordings import AUDIO_SUFFIXES, NO_ZONE, AudioFile, examine_audio, usable_in_order
-from rainmap.io.summaries import SUFFIX
+from rainmap.io.summaries import SUFFIX, write_summary
 from rainmap.io.system_clock import SystemClock
 from rainmap.workflows.listening import BadRecording, summary_of
 
@@ -172,6 +171,6 @@ class _Follower:
             columns = columns | {"gain_db": np.full(len(summary), file.metadata.gain_db)}
         source = self._source(file.path)
         path = self._out / self._ledger.name_for(source, file.start_s)
-        store_summary(Summary(columns, file.caveats + summary.notes), self._front_end.settings, path)
+        write_summary(Summary(columns, file.caveats + summary.notes), self._front_end.settings, path)
         self._ledger.mark_done(source, status)
         self.n_written += 1

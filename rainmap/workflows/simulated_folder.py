@@ -55,7 +55,7 @@ def write_network(
     sound_s = len(network.sites) * network.n_minutes * network.listen_s
     sites, attrs = network.sites, {**attrs, "title": "Simulated true rainfall"}
     lon, lat = network.projection([s.x_m for s in sites], [s.y_m for s in sites], inverse=True)
-    with written_whole(folder) as draft:
+    with written_whole(folder, durable=False) as draft:
         draft.mkdir()
         needed = sound_s * (_SUMMARY_BYTES_PER_S if summaries else 2 * network.sample_rate)
         if needed > shutil.disk_usage(draft).free:
@@ -112,7 +112,7 @@ def _write_sound(job: _Job) -> None:
     ]:
         first_s = parts[0][0]
         summary = join_summaries((start_s - first_s, part) for start_s, part in parts)
-        write_summary(summary, front_end.settings, name(first_s, "Z" + SUFFIX))
+        write_summary(summary, front_end.settings, name(first_s, "Z" + SUFFIX), durable=False)
 
 
 def _write_tables(network: Network, lon: list[float], lat: list[float], folder: Path) -> None:
