@@ -1,4 +1,4 @@
-"""Lengths and durations as users type them."""
+"""Common constants, and lengths and durations as users type them."""
 
 import re
 
@@ -6,6 +6,7 @@ from rainmap.core.errors import UsageError
 
 DAY_S = 86_400
 HOUR_S = 3_600
+Z90 = 1.6448536269514722  # Standard deviations from the middle of a normal 90% interval to its ends.
 
 _COMMON_INTERVALS_S = (60, 120, 300, 600, 900, 1200, 1800, 3600, 7200, 10_800, 21_600, 43_200, DAY_S)
 _METRES = {"m": 1.0, "metre": 1.0, "meter": 1.0, "km": 1000.0}
@@ -57,3 +58,8 @@ def format_duration(seconds: float) -> str:
         if seconds >= size and seconds % size == 0:
             return f"{seconds / size:g}{unit}"
     return f"{seconds:g}s"
+
+
+def world_record_mm(duration_s: float) -> float:
+    """The envelope of the heaviest falls ever measured: 422 mm in an hour, and 1,900 mm in a day."""
+    return 422 * (duration_s / HOUR_S) ** 0.475

@@ -8,8 +8,9 @@ import numpy as np
 
 from rainmap.spatial.fit import MapFit
 from rainmap.spatial.instruments import Instruments
-from rainmap.spatial.readings import PERIOD_S, Readings, moving_sum
+from rainmap.spatial.readings import PERIOD_S, Readings
 from rainmap.spatial.variogram import distances_m
+from rainmap.spatial.windows import moving_sum
 
 _NEAR_STATIONS = 4
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from rainmap.spatial.readings import Readings, moving_sum
+from rainmap.spatial.readings import Readings
 from rainmap.spatial.variogram import distances_m, spacing_m
+from rainmap.spatial.windows import moving_sum
 
 SPAN_S = 3600  # Of readings on each side of a window.
 _LAGS_S = (120, 300, 600)

@@ -8,9 +8,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from rainmap.core.units import HOUR_S
+from rainmap.core.units import HOUR_S, world_record_mm
 from rainmap.spatial.instruments import Instruments
 from rainmap.spatial.variogram import distances_m
+from rainmap.spatial.windows import Window, moving_sum
 
 _WITNESSES, _MIN_WITNESSES, _WITNESS_M = 8, 3, 10_000.0
 _CLOSE_WITNESSES, _CROWD, _CLOSE_M = 4, 6, 3000.0
@@ -19,7 +20,6 @@ _SOAKED_MM, _SOAKED_PERIODS = 10.0, 2  # By the driest of the witnesses.
 _SPIKE_MM, _SPIKE_RATIO = 10.0, 20.0
 _BACKLOG_MM, _BACKLOG_RATIO = 2.0, 5.0
 _EXTREME_MM_H, _EXTREME_RATIO = 400.0, 4.0
-_RECORD_MM_IN_AN_HOUR = 422.0  # Times the hours to the power 0.475, this envelops the world's records.
 _UNCALIBRATED_FACTOR = 10.0
 _MIN_CORRELATION, _MIN_WET_PERIODS = 0.15, 20
 
@@ -68,40 +68,50 @@ class Jury:
         least[rows] = np.where(count >= _CLOSE_WITNESSES, heard[..., 0], np.nan)
         return median, least
 
-    def spikes(self, rainfall: np.ndarray, sums: np.ndarray, step_s: float) -> np.ndarray:
-        """`sums` are those of the half hour around each step; they are infinite if a lower bound is in them."""
+    def spikes(self, rainfall: np.ndarray, ceiling: np.ndarray, step_s: float, window: Window) -> np.ndarray:
+        """`ceiling` is NaN but for lower bounds, and `window` is the half hour around a step."""
         hours = step_s / HOUR_S
-        is_spike = rainfall > _RECORD_MM_IN_AN_HOUR * hours**0.475
+        is_spike = rainfall > world_record_mm(step_s)
+        rainfall = np.where(is_spike, np.nan, rainfall)  # What cannot be true bears out nothing.
+        sums = most = _window_sums(rainfall, window)
+        is_bound = ~np.isnan(ceiling)
+        if is_bound.any():
+            most = _window_sums(_at_most(rainfall, ceiling), window)
+            is_bound = moving_sum(is_bound, *window) > 0
 
-        where = np.nonzero(
-            rainfall > _EXTREME_MM_H * max(hours, np.sqrt(hours / 12))
-        )  # Short bursts run faster.
-        is_spike[where] |= rainfall[where] > _EXTREME_RATIO * self._most(sums, where)[0]
+        # Short bursts run faster.
+        where = np.nonzero(rainfall > _EXTREME_MM_H * max(hours, np.sqrt(hours / 12)))
+        is_spike[where] = rainfall[where] > _EXTREME_RATIO * self._borne_out(most, is_bound, where)[0]
 
-        where = np.nonzero((sums > _SPIKE_MM) & np.isfinite(sums + rainfall))
-        most, is_close = self._most(sums, where)
-        is_spike[where] |= is_close & (sums[where] > _SPIKE_RATIO * most)
+        where = np.nonzero((sums > _SPIKE_MM) & np.isfinite(rainfall))
+        borne_out, is_close = self._borne_out(most, is_bound, where)
+        is_spike[where] |= is_close & (sums[where] > _SPIKE_RATIO * borne_out)
         return is_spike
 
-    def backlogs(self, rainfall: np.ndarray, lower_bound: np.ndarray) -> np.ndarray:
+    def backlogs(self, rainfall: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
         """A gauge that was out of touch may send all the rain since then as its first reading."""
         is_backlog = self._is_gauge & (rainfall > _BACKLOG_MM)
         is_backlog[:2] = False
         is_backlog[2:] &= np.isnan(rainfall[:-2]) & np.isnan(rainfall[1:-1])
         where = np.nonzero(is_backlog)
-        most, is_close = self._most(np.where(lower_bound, np.inf, rainfall), where)
-        is_backlog[where] = is_close & (rainfall[where] > _BACKLOG_RATIO * most)
+        borne_out, is_close = self._borne_out(_at_most(rainfall, ceiling), ~np.isnan(ceiling), where)
+        is_backlog[where] = is_close & (rainfall[where] > _BACKLOG_RATIO * borne_out)
         return is_backlog
 
-    def _most(self, values: np.ndarray, where: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
+    def _borne_out(
+        self, values: np.ndarray, is_bound: np.ndarray, where: tuple[np.ndarray, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The most that the witnesses bear out, and whether enough of them are close.
 
-        In a crowd it takes two, so that one faulty station cannot vouch for another.
+        In a crowd it takes two, so that one faulty station cannot vouch for another. Any loud noise clips one
+        recorder, but what clips most of them is a downpour, and that bears out anything.
         """
         heard = self._heard(values, *where)
-        n_close = (~np.isnan(heard) & (self._distance_m[where[1]] <= _CLOSE_M)).sum(axis=1)
+        present = ~np.isnan(heard)
+        n_close = (present & (self._distance_m[where[1]] <= _CLOSE_M)).sum(axis=1)
         falling = -np.sort(-heard, axis=1)
         most = np.take_along_axis(falling, (n_close >= _CROWD).astype(int)[:, None], axis=1)[:, 0]
+        most[2 * (present & (self._heard(is_bound, *where) > 0)).sum(axis=1) > present.sum(axis=1)] = np.inf
         return most * self._slack[where[1]], n_close >= _CLOSE_WITNESSES
 
     def raised(self, rainfall: np.ndarray, lower_bound: np.ndarray) -> np.ndarray:
@@ -113,6 +123,20 @@ class Jury:
         nearby = np.nansum(weight * heard, axis=1) / np.maximum(weight.sum(axis=1), 1e-300)
         result[rows, columns] = np.maximum(rainfall[rows, columns], nearby)
         return result
+
+
+def _at_most(rainfall: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
+    """Lower bounds at their ceiling, where they state one."""
+    return np.where(np.isfinite(ceiling), np.maximum(rainfall, ceiling), rainfall)
+
+
+def _window_sums(rainfall: np.ndarray, window: Window) -> np.ndarray:
+    """Unknown where most of the window is, unless what is known of it is already much."""
+    known = np.isfinite(rainfall)
+    sums = moving_sum(np.where(known, rainfall, 0), *window).round(6)
+    if not known.all():
+        sums[(sums <= _SPIKE_MM) & (2 * moving_sum(known, *window) <= sum(window))] = np.nan
+    return sums
 
 
 def lasting_faults(sums: np.ndarray, median: np.ndarray, least: np.ndarray, *, past_only: bool) -> np.ndarray:

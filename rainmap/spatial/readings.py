@@ -47,14 +47,6 @@ class Readings:
         )
 
 
-def moving_sum(values: np.ndarray, before: int, after: int) -> np.ndarray:
-    """Each row summed with the rows `before` and `after` it, as far as there are any."""
-    running = np.zeros((len(values) + 1, *values.shape[1:]))
-    np.cumsum(values, axis=0, dtype=float, out=running[1:])
-    rows = np.arange(len(values))
-    return running[np.minimum(rows + after + 1, len(values))] - running[np.maximum(rows - before, 0)]
-
-
 class Record:
     """Reads a series by step number. Steps outside it are unknown.
 
@@ -145,9 +137,10 @@ class Record:
         if self._screens and is_wet.any():
             fault = np.repeat(self._lasting_faults(day), self._period, axis=0)
             fault[(fault == Fault.FALSE_ZERO) & (stored > 0)] = Fault.NONE
-            sums = self._moving_sums(wider[0], ~np.isnan(wider[2]))[reach:-reach]
-            fault[self._jury.backlogs(wider[0], ~np.isnan(wider[2]))[reach:-reach]] = Fault.BACKLOG
-            fault[self._jury.spikes(stored, sums, self.step_s)] = Fault.SPIKE
+            after = 0 if self.past_only else self._period // 2
+            spikes = self._jury.spikes(wider[0], wider[2], self.step_s, (self._period - 1 - after, after))
+            fault[self._jury.backlogs(wider[0], wider[2])[reach:-reach]] = Fault.BACKLOG
+            fault[spikes[reach:-reach]] = Fault.SPIKE
             fault *= is_wet & np.isfinite(stored)
         rainfall = np.where(fault > 0, np.nan, stored)
         if lower_bound.any():
@@ -166,18 +159,6 @@ class Record:
         evidence = _joined(self._evidence, _PERIODS_A_DAY, low, low + (DAYS_JUDGED + 1) * _PERIODS_A_DAY)
         faults = lasting_faults(*evidence, past_only=self.past_only)
         return faults[before * _PERIODS_A_DAY :][:_PERIODS_A_DAY].astype(np.int8)
-
-    def _moving_sums(self, rainfall: np.ndarray, lower_bound: np.ndarray) -> np.ndarray:
-        after = 0 if self.past_only else self._period // 2
-        window = self._period - 1 - after, after
-        known = np.isfinite(rainfall)
-        # Capped, so that one absurd reading does not swamp the running sum's precision.
-        sums = moving_sum(np.where(known, np.minimum(rainfall, 1e6), 0), *window).round(6)
-        if not known.all():
-            sums[(sums <= 10) & (moving_sum(known, *window) < self._period / 2)] = np.nan
-        if lower_bound.any():
-            sums[moving_sum(lower_bound, *window) > 0] = np.inf
-        return sums
 
 
 def _joined(

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from rainmap.core.flags import Flag
 from rainmap.io.series import build_series, read_series
 from rainmap.spatial.instruments import Instruments
 from rainmap.spatial.quality import Fault
@@ -18,7 +19,7 @@ def screened(rain, *, places=PLACES, past_only=False, start_s=0, **variables):
         lon=np.zeros(9),
         lat=np.zeros(9),
         variables={"rainfall": rain} | variables,
-        attrs={},
+        attrs={"rainmap_version": "0"},
     )
     record = Record(
         read_series(series), Instruments.of(series, places), start_s=start_s, step_s=300, past_only=past_only
@@ -48,6 +49,45 @@ def test_an_extreme_peak_that_neighbours_bear_out_is_kept():
     rain = np.zeros((20, 9))
     rain[9:12], rain[10, 4] = 5, 40
     assert not screened(rain).any()
+
+
+def clipping(rain, clipped, p95=None):
+    """The variables of calibrated microphones, of which those at the index `clipped` are lower bounds."""
+    flag = np.zeros(rain.shape, np.int8)
+    flag[clipped] = Flag.CLIPPED
+    variables = {"flag": flag, "calibration": np.full(9, "neighbours")}
+    return variables if p95 is None else variables | {"rainfall_p95": np.where(flag, p95, rain)}
+
+
+@pytest.mark.parametrize("p95", [None, 0.5])
+@pytest.mark.parametrize(("spacing", "depth"), [(1, 15), (2.9, 15), (5, 40)])
+@pytest.mark.parametrize("clipped", [[1], [1, 3], [4]])
+def test_a_few_clipped_recorders_do_not_shield_a_spike(clipped, spacing, depth, p95):
+    rain = np.zeros((20, 9))
+    rain[10, clipped], rain[10, 4] = 0.1, depth
+    fault = screened(rain, places=spacing * PLACES, **clipping(rain, (10, clipped), p95))
+    assert np.argwhere(fault).tolist() == [[10, 4]]
+
+
+@pytest.mark.parametrize(("clipped", "p95"), [([0, 1, 2, 3, 5], None), ([0, 1, 2, 3, 5], 0.5), ([1, 3], 12)])
+def test_a_peak_is_kept_if_most_neighbours_clipped_or_their_upper_bounds_allow_it(clipped, p95):
+    rain = np.zeros((20, 9))
+    rain[10, clipped], rain[10, 4] = 0.1, 40
+    assert not screened(rain, **clipping(rain, (10, clipped), p95)).any()
+
+
+def test_one_clipped_neighbour_does_not_shield_a_backlog():
+    rain = np.full((20, 9), 0.3)
+    rain[5:10, 4], rain[10, 4] = np.nan, 3
+    instrument = np.where(np.arange(9) == 4, "gauge", "microphone")
+    fault = screened(rain, places=2.9 * PLACES, instrument=instrument, **clipping(rain, (10, 1)))
+    assert np.argwhere(fault == Fault.BACKLOG).tolist() == [[10, 4]]
+
+
+def test_an_impossible_reading_does_not_shield_a_spike():
+    rain = np.zeros((20, 9))
+    rain[10, 1], rain[10, 4] = 140, 15
+    assert np.argwhere(screened(rain, places=2.9 * PLACES)).tolist() == [[10, 1], [10, 4]]
 
 
 def test_rain_sent_at_once_after_a_gap_is_dropped():
