@@ -95,21 +95,14 @@ def inspect(
     pandas.DataFrame
         One row per file: `path`, `station`, `type` (recording or gauge), `outcome` (ok, warned or
         skipped) with its `reason`, and `start` and `end` in UTC. A file of several gauges has a row for
-        each. The other columns are in `FIELDS`, and in docs/inspect.md.
+        each. The other columns are in `FIELDS`, and in docs/reference/tables.md.
         ``attrs["stations"]`` lists the recordings and the gauge of each station.
     """
-    options = {
-        "timezone": timezone,
-        "tip_mm": tip_mm,
-        "unit": unit,
-        "column": column,
-        "date_order": date_order,
-    }
-    options |= {"kind": kind, "step": step, "stamp": stamp, "absent_rows": absent_rows, "gain_db": gain_db}
-    options |= {"sensor": sensor, "clock_shift_s": clock_shift_s, "exclude": exclude}
-    options |= {"sheet": sheet, "gauge_id": gauge_id, "force_timezone": force_timezone}
-    given: dict[str, Any] = {name: str(value) for name, value in options.items() if value is not None}
-    loose = Station(name="", lon=np.nan, lat=np.nan, **parse_settings(given))
+    given = {name: str(value) for name, value in locals().items() if name in SETTINGS and value is not None}
+    try:
+        loose = Station(name="", lon=np.nan, lat=np.nan, **parse_settings(given | {"exclude": ""}))
+    except UsageError as error:
+        raise UsageError(as_options(str(error))) from None
     sources = [paths] if isinstance(paths, str | os.PathLike | pd.DataFrame) else list(paths)
 
     rows: list[Row] = []

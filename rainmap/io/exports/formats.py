@@ -1,4 +1,4 @@
-"""What each model needs of its rain, as data. docs/flood-models.md says what goes wrong without it."""
+"""What each model needs of its rain, as data. docs/reference/flood-models.md says what goes wrong without it."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from rainmap.io.exports.geotiff import GEOTIFF
 from rainmap.io.exports.job import Format
 from rainmap.io.exports.netcdf import PACKED_GRID, PLAIN_GRID, STATIONS
 from rainmap.io.exports.text import CSV, SWMM
-from rainmap.io.tables import name_key
+from rainmap.io.table_headers import name_key
 
 _CSV = Format(
     title="CSV", writer=CSV, file="rain.csv", config=configs.table, is_grid=False, gaps="on request"
