@@ -18,7 +18,7 @@ from pykrige.ok import OrdinaryKriging as PyKrige
 from scipy.ndimage import gaussian_filter
 
 import rainmap
-from rainmap.spatial.geometry import local_crs, project
+from rainmap.core.projection import local_crs, project
 from rainmap.spatial.scores import scores
 from rainmap.spatial.variogram import distances_m
 from rainmap.workflows.crossval import held_out

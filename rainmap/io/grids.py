@@ -16,14 +16,14 @@ import h5py
 import netCDF4
 import numpy as np
 import xarray as xr
-from isal import isal_zlib
-from pyproj import CRS
 
 from rainmap.core.files import PathLike, written_whole
 from rainmap.core.flags import Flag
+from rainmap.core.lattice import Lattice
 from rainmap.core.provenance import check_format
 from rainmap.core.units import HOUR_S
 from rainmap.io import netcdf
+from rainmap.io.deflate import deflated
 
 FIELDS = ("rainfall", "rainfall_rate", "rainfall_se", "flag")
 
@@ -39,6 +39,7 @@ class GridWriter:
     def __init__(self, file: h5py.File, names: Sequence[str], step_s: float) -> None:
         self.attrs: dict[str, Any] = {}
         self._fields = {name: file[name].id for name in names}
+        self._members = [(number,) for number in range(len(file.get("member", ())))]
         self._n_cells = int(np.prod(file["rainfall"].shape[1:]))
         self._per_hour = HOUR_S / step_s if step_s else np.nan
         self._uniform_chunk = functools.lru_cache(maxsize=256)(self._compress_uniform)
@@ -51,9 +52,9 @@ class GridWriter:
         if steps.size == 0:
             return
         field = self._fields[name]
-        for member in np.ndindex(field.shape[:-3]):
+        for member in self._members if name == "rainfall_members" else [()]:
             if isinstance(values, np.ndarray):
-                chunk = isal_zlib.compress(_shuffled(_stored(name, values[member])), 1)
+                chunk = deflated(_stored(name, values[member]))
             else:
                 chunk = self._uniform_chunk(name, netcdf.FILL if np.isnan(values) else values)
             for step in steps.tolist():
@@ -63,24 +64,18 @@ class GridWriter:
 
     def _compress_uniform(self, name: str, value: float) -> bytes:
         frame = np.full(self._n_cells, value, dtype="<i1" if name == "flag" else "<f4")
-        return zlib.compress(_shuffled(frame).data)
+        return zlib.compress(zlib.decompress(deflated(frame)))  # Slower, but it takes runs much further.
 
 
 def _stored(name: str, values: np.ndarray) -> np.ndarray:
     if name == "flag":
         return values.astype(np.int8)
-    frame = values.astype("<f4")
-    unknown = np.isnan(frame)
-    bits, dropped = frame.view("<u4"), _DROPPED_BITS[name]
-    bits += 1 << (dropped - 1)
+    frame, dropped = values.astype("<f4", copy=False), _DROPPED_BITS[name]
+    bits = frame.view("<u4") + (1 << (dropped - 1))
     bits &= 2**32 - 2**dropped
-    frame[unknown] = netcdf.FILL
-    return frame
-
-
-def _shuffled(frame: np.ndarray) -> np.ndarray:
-    """HDF5's shuffle filter: all first bytes, then all second bytes, and so on."""
-    return np.ascontiguousarray(frame.view(np.uint8).reshape(-1, frame.itemsize).T)
+    if np.isnan(frame.max()):
+        bits.view("<f4")[np.isnan(frame)] = netcdf.FILL
+    return bits
 
 
 @contextmanager
@@ -88,10 +83,7 @@ def writing_grid(
     path: PathLike,
     *,
     edges_s: np.ndarray,
-    x: np.ndarray,
-    y: np.ndarray,
-    lon_lat: tuple[np.ndarray, np.ndarray],
-    crs: CRS,
+    cells: Lattice,
     station_count: np.ndarray,
     attrs: Mapping[str, Any],
     quantiles: bool = False,
@@ -110,8 +102,8 @@ def writing_grid(
                 header.createDimension("member", members)
                 header.createVariable("member", "i4", ("member",)).setncatts(netcdf.ATTRIBUTES["member"])
                 header["member"][:] = np.arange(members)
-            _add_place(header, x, y, lon_lat, crs)
-            _add_fields(header, names, (1, y.size, x.size), station_count)
+            _add_place(header, cells)
+            _add_fields(header, names, (1, cells.ny, cells.nx), station_count)
         with h5py.File(draft, "r+") as file:
             for name in names:
                 file[name].resize(len(edges_s) - 1, axis=file[name].ndim - 3)
@@ -121,18 +113,18 @@ def writing_grid(
             header.setncatts(writer.attrs)
 
 
-def _add_place(
-    file: netCDF4.Dataset, x: np.ndarray, y: np.ndarray, lon_lat: tuple[np.ndarray, np.ndarray], crs: CRS
-) -> None:
-    file.createDimension("y", y.size)
-    file.createDimension("x", x.size)
-    for name, values in (("y", y), ("x", x), ("lat", lon_lat[1]), ("lon", lon_lat[0])):
+def _add_place(file: netCDF4.Dataset, cells: Lattice) -> None:
+    assert cells.crs
+    file.createDimension("y", cells.ny)
+    file.createDimension("x", cells.nx)
+    lon, lat = cells.lon_lat()
+    for name, values in (("y", cells.y), ("x", cells.x), ("lat", lat), ("lon", lon)):
         variable = file.createVariable(name, "f8", (name,) if values.ndim == 1 else ("y", "x"))
         variable.setncatts(netcdf.ATTRIBUTES[name])
         variable[:] = values
     mapping = file.createVariable("crs", "i4")
     # As bytes, since the classic model has no other place for the degree signs in the WKT.
-    mapping.setncatts({key: v.encode() if isinstance(v, str) else v for key, v in crs.to_cf().items()})
+    mapping.setncatts({key: v.encode() if isinstance(v, str) else v for key, v in cells.crs.to_cf().items()})
     mapping.assignValue(0)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rainmap.core.calibration import Calibration, Period, StationCalibration
 from rainmap.core.time import format_instant
-from rainmap.series.aggregation import Z90
+from rainmap.core.units import Z90
 
 
 def station_findings(station: StationCalibration) -> Iterator[str]:

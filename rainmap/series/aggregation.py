@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rainmap.core.flags import Flag
+from rainmap.core.units import Z90
 from rainmap.series.slots import overlaps
 
-Z90 = 1.645
 # Rain in the unheard part: the variance of the log rate between moments this far apart is about 1.
 _DECORRELATION_S = 2400.0
 # The errors of neighbouring minutes, which share their drop sizes, stay alike for about this long.

@@ -8,8 +8,7 @@ import numpy as np
 
 from rainmap.core.flags import Flag
 from rainmap.core.stations import GaugeRecord
-from rainmap.core.units import fitting_interval_s
-from rainmap.series.aggregation import Z90
+from rainmap.core.units import Z90, fitting_interval_s
 from rainmap.series.events import period_holding
 from rainmap.series.gauges import gauge_on_intervals, typical_step_s
 from rainmap.series.metrics import WET_MM_H, amount_scores, detection_scores, quantisation_rmse_mm_h

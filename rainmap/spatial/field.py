@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rainmap.core.flags import Flag
-from rainmap.core.units import HOUR_S
+from rainmap.core.units import HOUR_S, Z90
 from rainmap.spatial import drift
 from rainmap.spatial.fit import MapFit
 from rainmap.spatial.instruments import Instruments
@@ -16,7 +16,7 @@ from rainmap.spatial.members import Waves, fade_steps
 from rainmap.spatial.methods import Method, method_for
 from rainmap.spatial.motion import Tracker
 from rainmap.spatial.readings import Readings
-from rainmap.spatial.spread import Z90, Errors
+from rainmap.spatial.spread import Errors
 from rainmap.spatial.targets import Targets
 from rainmap.spatial.variogram import MIN_STATIONS, distances_m
 

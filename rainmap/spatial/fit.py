@@ -2,9 +2,12 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any
+
+from pyproj import CRS
+from pyproj.exceptions import CRSError
 
 from rainmap.core.errors import RainmapError
+from rainmap.core.lattice import Lattice
 from rainmap.core.provenance import FORMAT_VERSIONS, check_format
 from rainmap.spatial.motion import SPAN_S
 from rainmap.spatial.readings import PERIOD_S
@@ -13,11 +16,12 @@ from rainmap.spatial.variogram import Variogram
 
 METHODS = ("spacetime", "ordinary", "idw", "nearest")
 _NEAR_LAG_S, _FAR_LAG_S = 180, 600
+_EXTENT = {"crs": "crs", "west": "west_m", "south": "south_m", "dx": "resolution_m", "nx": "nx", "ny": "ny"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class MapFit:
-    """Plain numbers and text only. `method` is the one in use, after any falling back."""
+    """`method` is the one in use, after any falling back."""
 
     method: str
     step_s: float
@@ -35,7 +39,7 @@ class MapFit:
     spread: Spread = field(default_factory=Spread)
     skill: dict[str, float] = field(default_factory=dict)
     note: str = ""  # Why the method fell back.
-    extent: dict[str, Any] = field(default_factory=dict)  # As `Cells.to_dict` gives it.
+    cells: Lattice | None = None
 
     @property
     def taps(self) -> tuple[range, ...]:
@@ -59,7 +63,12 @@ class MapFit:
         return (1 + self.past_only) * max(4, round(SPAN_S / self.step_s)) + self.window
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSIONS["grid"]} | asdict(self))
+        parts, extent = asdict(self), {}
+        if cells := parts.pop("cells"):
+            extent = {stored: cells[name] for name, stored in _EXTENT.items()} | {
+                "crs": cells["crs"].to_string()
+            }
+        return json.dumps({"format_version": FORMAT_VERSIONS["grid"], **parts, "extent": extent})
 
     @classmethod
     def from_json(cls, text: str | bytes, place: object = "The fit") -> "MapFit":
@@ -69,8 +78,11 @@ class MapFit:
             spread = {name: tuple(values) for name, values in parts["spread"].items()}
             spread["quantiles"] = tuple(map(tuple, spread["quantiles"]))
             parts["variogram"], parts["spread"] = Variogram(**parts["variogram"]), Spread(**spread)
+            if extent := parts.pop("extent"):
+                cells = {name: extent[stored] for name, stored in _EXTENT.items()}
+                parts["cells"] = Lattice(**cells | {"crs": CRS(extent["crs"]), "dy": cells["dx"]})
             return cls(**parts)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (CRSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise RainmapError(
                 f"{place} is not a map's fit ({error!r}). Give a grid that rainmap made."
             ) from error

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-Z90 = NormalDist().inv_cdf(0.95)
+from rainmap.core.units import Z90
+
 _CLASS_EDGES_MM_H = (0.1, 0.5, 2, 5, 10, 25, 60)
 _MIN_ERRORS, _MIN_CLASS_ERRORS = 400, 80
 _MIN_DEVIATION = 0.1  # As a share of the mean: stations that happen to agree do not make a map exact.

@@ -13,11 +13,11 @@ from threadpoolctl import threadpool_limits
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, refuse_overwriting, written_whole
 from rainmap.core.progress import progress
+from rainmap.core.projection import local_crs, project
 from rainmap.core.units import HOUR_S
 from rainmap.spatial.field import QUANTILES, RainField
 from rainmap.spatial.fit import METHODS
 from rainmap.spatial.fitting import blank_fit
-from rainmap.spatial.geometry import local_crs, project
 from rainmap.spatial.scores import scores
 from rainmap.spatial.survey import telling_steps
 from rainmap.spatial.targets import Targets

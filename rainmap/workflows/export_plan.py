@@ -9,13 +9,13 @@ from pyproj import CRS, Transformer
 from rainmap.core.errors import UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.lattice import Lattice
+from rainmap.core.projection import local_crs
 from rainmap.io.catchments import Catchments, model_ids
 from rainmap.io.exports.clock import Clock
 from rainmap.io.exports.formats import FORMATS, catchment_format
 from rainmap.io.exports.job import Format, Job
 from rainmap.io.fields import Field
 from rainmap.spatial.areas import Areas, cell_areas, cells_over_grid, merged, padded, whole_area
-from rainmap.spatial.geometry import local_crs
 from rainmap.workflows.areal import over_catchments, over_terrain
 
 logger = logging.getLogger(__name__)

@@ -15,13 +15,13 @@ from threadpoolctl import threadpool_limits
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, refuse_overwriting
+from rainmap.core.projection import local_crs, project
 from rainmap.core.provenance import provenance
 from rainmap.core.units import HOUR_S, format_duration
 from rainmap.io.grids import read_grid, writing_grid
 from rainmap.io.series import build_series, check_series_path, write_series
 from rainmap.spatial.field import RainField
 from rainmap.spatial.fit import MapFit
-from rainmap.spatial.geometry import Cells, local_crs, project
 from rainmap.spatial.survey import Tally
 from rainmap.spatial.targets import Targets
 from rainmap.workflows.map_area import choose_cells, refuse_unless_room
@@ -29,7 +29,6 @@ from rainmap.workflows.map_inputs import MapInputs, map_inputs, method_named
 from rainmap.workflows.map_notes import describe
 from rainmap.workflows.mapping import mapped_frames
 from rainmap.workflows.scheduling import on_cluster
-from rainmap.workflows.scratch import scratch_array
 
 MAX_MEMBERS = 200
 _MAX_MEMBER_VALUES = 2**25  # Members times cells.
@@ -123,7 +122,7 @@ def grid(
         on_cluster(scheduler),
     ):
         frozen = None if fit is None else frozen_fit(fit, inputs, method)
-        cells = Cells.from_dict(frozen.extent) if frozen and frozen.extent and not where else None
+        cells = frozen.cells if frozen and not where else None
         if points is None:
             cells = cells or choose_cells(inputs.series, **where)
         map_crs = cells.crs if cells else local_crs(inputs.series["lon"].values, inputs.series["lat"].values)
@@ -138,7 +137,7 @@ def grid(
                 [method or "spacetime"], map_crs, past_only=past_only, quality_control=quality_control
             )[0]
         )
-        used = replace(used, extent=cells.to_dict()) if cells else used
+        used = replace(used, cells=cells) if cells else used
         if members and used.method in ("idw", "nearest"):
             raise UsageError(f"--members needs kriging, not {used.method}. Leave out --method.")
         if points is not None:
@@ -214,29 +213,26 @@ def _write(
     members: int,
     seed: int,
 ) -> None:
-    cells, period = Cells.from_dict(fit.extent), inputs.period
+    cells, period = fit.cells, inputs.period
+    assert cells and cells.crs
     record = inputs.record(fit, cells.crs)
     tally = Tally.of(record, *inputs.numbers(period))
     refuse_unless_room(path, cells, period.stop - period.start, tally.n_wet_steps, 2 * quantiles + members)
-    lon_lat = cells.lon_lat()
-    radar = inputs.radar_at(lon_lat[0].ravel(), lon_lat[1].ravel())
+    radar = inputs.radar_at(*(axis.ravel() for axis in cells.lon_lat())) if inputs.radar else None
     targets = Targets(cells.x, cells.y, is_grid=True)
     field = RainField(
         fit, record.instruments, targets, radar=radar, quantiles=quantiles, members=members, seed=seed
     )
     attrs = attrs | describe(inputs, fit, record.instruments, tally)
     attrs["crs_name"] = cells.crs.to_string() if cells.crs.to_epsg() else cells.crs.name
-    attrs["resolution_m"] = cells.resolution_m
+    attrs["resolution_m"] = cells.dx
     if tally.reports.any():
         stations_m = np.unique(record.instruments.positions_m[tally.reports], axis=0)
         attrs["station_x"], attrs["station_y"] = stations_m.T.round(1)
     with writing_grid(
         path,
         edges_s=inputs.edges_s[period.start : period.stop + 1],
-        x=cells.x,
-        y=cells.y,
-        lon_lat=lon_lat,
-        crs=cells.crs,
+        cells=cells,
         station_count=tally.station_count,
         attrs=attrs,
         quantiles=quantiles,
@@ -254,6 +250,7 @@ def _at_points(
     inputs: MapInputs, fit: MapFit, crs: CRS, table: PathLike, out: PathLike | None, attrs: dict[str, Any]
 ) -> xr.Dataset:
     from rainmap.io.stations import read_stations
+    from rainmap.workflows.scratch import scratch_array
 
     places, period = read_stations(table, need_files=False), inputs.period
     lon, lat = np.array([(place.lon, place.lat) for place in places]).T

@@ -10,15 +10,18 @@ from pyproj.exceptions import CRSError
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, free_space
+from rainmap.core.lattice import Lattice
+from rainmap.core.projection import local_crs, project
 from rainmap.core.units import parse_length_m
 from rainmap.io.extents import Extent, area_extent, parse_bounds, raster_extent
-from rainmap.spatial.geometry import Cells, local_crs, project
+from rainmap.spatial.variogram import spacing_m
 
 logger = logging.getLogger(__name__)
 
 MAX_CELLS = 16_000_000
 MAX_WEIGHTS = 2_000_000_000  # Stations times cells.
 _USUAL_RESOLUTION_M = 100.0
+_MIN_MARGIN_M = 500.0
 _FARTHEST_AREA_M = 200_000.0
 # Cells this fine are a slip of the finger, unless the whole grid is small.
 _FINE_M, _MAX_FINE_CELLS = 5.0, 250_000
@@ -47,7 +50,7 @@ def choose_cells(
     bounds: str | tuple[float, ...] | None = None,
     area: PathLike | None = None,
     like: PathLike | None = None,
-) -> Cells:
+) -> Lattice:
     """Silent stations count too, so that every period of one series has the same cells."""
     given = {
         name: v for name, v in (("--bounds", bounds), ("--area", area), ("--like", like)) if v is not None
@@ -64,14 +67,10 @@ def choose_cells(
     positions_m = station_positions(series, grid_crs)
 
     if extent is None:
-        cells = Cells.around(positions_m, grid_crs, resolution_m or _USUAL_RESOLUTION_M)
+        cells = cells_around(positions_m, grid_crs, resolution_m or _USUAL_RESOLUTION_M)
     else:
         cells = _covering(extent, grid_crs, resolution_m, is_raster=like is not None)
-        gaps_m = np.maximum((cells.west_m, cells.south_m) - positions_m, 0) + np.maximum(
-            positions_m
-            - (cells.west_m + cells.nx * cells.resolution_m, cells.south_m + cells.ny * cells.resolution_m),
-            0,
-        )
+        gaps_m = positions_m - positions_m.clip(cells.bounds[:2], cells.bounds[2:])
         if (away_m := np.hypot(*gaps_m.T).min()) > _FARTHEST_AREA_M:
             raise UsageError(
                 f"The extent of {next(iter(given))} lies {away_m / 1000:,.0f} km from the nearest station. "
@@ -79,6 +78,13 @@ def choose_cells(
             )
     _refuse_too_many_cells(cells, series, positions_m)
     return cells
+
+
+def cells_around(positions_m: np.ndarray, crs: CRS, resolution_m: float) -> Lattice:
+    """Cover the stations and half their spacing beyond, with edges on multiples of the cell size."""
+    margin = max(spacing_m(positions_m) / 2, resolution_m, _MIN_MARGIN_M)
+    bounds = (*positions_m.min(axis=0) - margin, *positions_m.max(axis=0) + margin)
+    return Lattice.covering(bounds, crs, resolution_m)
 
 
 def _is_metric(crs: CRS) -> bool:
@@ -109,7 +115,7 @@ def _grid_crs(series: xr.Dataset, asked: str | int | CRS | None, of_raster: CRS 
     return CRS.from_epsg(code) if (code := crs.to_epsg()) else crs
 
 
-def _covering(extent: Extent, crs: CRS, resolution_m: float | None, *, is_raster: bool) -> Cells:
+def _covering(extent: Extent, crs: CRS, resolution_m: float | None, *, is_raster: bool) -> Lattice:
     """A raster in the grid's own CRS also lends its corner and its cell size."""
     if extent.crs is not None and extent.crs != crs and extent.crs.to_2d().to_epsg() != (crs.to_epsg() or 0):
         west, south, east, north = extent.bounds
@@ -120,9 +126,9 @@ def _covering(extent: Extent, crs: CRS, resolution_m: float | None, *, is_raster
             raise UsageError(
                 f"The extent {extent.bounds} lies outside {crs.name}. Check its CRS and its order."
             )
-        return Cells.covering(bounds_m, crs, resolution_m or _USUAL_RESOLUTION_M)
+        return Lattice.covering(bounds_m, crs, resolution_m or _USUAL_RESOLUTION_M)
     origin_m = extent.bounds[:2] if is_raster else (0, 0)
-    return Cells.covering(
+    return Lattice.covering(
         extent.bounds, crs, resolution_m or extent.cell_size or _USUAL_RESOLUTION_M, origin_m
     )
 
@@ -136,26 +142,28 @@ def _farthest(series: xr.Dataset, positions_m: np.ndarray) -> tuple[float, str]:
     return float(away_m.max()), words
 
 
-def _refuse_too_many_cells(cells: Cells, series: xr.Dataset, positions_m: np.ndarray) -> None:
-    is_fine = cells.resolution_m < _FINE_M
+def _refuse_too_many_cells(cells: Lattice, series: xr.Dataset, positions_m: np.ndarray) -> None:
+    is_fine = cells.dx < _FINE_M
     limit = _MAX_FINE_CELLS if is_fine else min(MAX_CELLS, MAX_WEIGHTS // len(positions_m))
     if cells.size <= limit:
         return
     n_steps, (away_m, station) = series.sizes["time"], _farthest(series, positions_m)
     scope = f"below {_FINE_M:g}m" if is_fine else "for this network"
     raise UsageError(
-        f"--res {cells.resolution_m:g}m would make {cells.nx:,} x {cells.ny:,} = {cells.size:,} cells, "
+        f"--res {cells.dx:g}m would make {cells.nx:,} x {cells.ny:,} = {cells.size:,} cells, "
         f"{_gigabytes(cells.size * n_steps * _CELL_BYTES)} before compression for {n_steps:,} steps. "
         f"The limit is {limit:,} cells {scope}. Choose a coarser --res"
         + (
             ", such as 100m."
-            if cells.resolution_m < 100
+            if cells.dx < 100
             else f", or check the position of {station}, {away_m / 1000:,.0f} km from the network's middle."
         )
     )
 
 
-def refuse_unless_room(path: Path, cells: Cells, n_steps: int, n_wet_steps: int, n_extra_fields: int) -> None:
+def refuse_unless_room(
+    path: Path, cells: Lattice, n_steps: int, n_wet_steps: int, n_extra_fields: int
+) -> None:
     needed = cells.size * (n_wet_steps * _WET_CELL_DISK_BYTES + n_steps * _DRY_CELL_DISK_BYTES)
     needed *= 1 + n_extra_fields / 3
     folder, free = free_space(path)

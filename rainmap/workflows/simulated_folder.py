@@ -15,6 +15,7 @@ from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import written_whole
 from rainmap.core.flags import Flag
 from rainmap.core.progress import progress
+from rainmap.core.projection import local_crs, project
 from rainmap.core.sound import ArraySound, join_summaries
 from rainmap.core.time import to_datetime
 from rainmap.io.grids import writing_grid
@@ -22,7 +23,7 @@ from rainmap.io.series import build_series, write_series
 from rainmap.io.summaries import SUFFIX, write_summary
 from rainmap.models.store import load_model
 from rainmap.simulation.network import Network, Site
-from rainmap.spatial.geometry import Cells, local_crs, project
+from rainmap.workflows.map_area import cells_around
 from rainmap.workflows.scheduling import run_batches, worker_count
 
 _MINUTES_A_JOB = 120
@@ -140,7 +141,7 @@ def _write_true_grid(
 ) -> None:
     crs = local_crs(lon, lat)
     positions_m = project(lon, lat, crs)
-    cells = Cells.around(
+    cells = cells_around(
         positions_m, crs, 50 * max(1, round(np.ptp(positions_m, axis=0).max() / _TRUTH_CELLS / 50))
     )
     lon_lat = cells.lon_lat()
@@ -149,10 +150,7 @@ def _write_true_grid(
     with writing_grid(
         path,
         edges_s=network.edges_s,
-        x=cells.x,
-        y=cells.y,
-        lon_lat=lon_lat,
-        crs=crs,
+        cells=cells,
         station_count=count,
         attrs=attrs,
     ) as writer:

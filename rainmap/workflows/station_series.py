@@ -9,10 +9,11 @@ import xarray as xr
 from rainmap.core.calibration import Calibration
 from rainmap.core.flags import Flag
 from rainmap.core.time import format_instant
+from rainmap.core.units import Z90
 from rainmap.io.series import build_series
 from rainmap.models.estimator import Estimator
 from rainmap.models.rates import slot_rates
-from rainmap.series.aggregation import Z90, Depths, aggregate
+from rainmap.series.aggregation import Depths, aggregate
 from rainmap.series.gauges import gauge_on_intervals, typical_step_s
 from rainmap.workflows.evidence import Evidence, distances_m, is_excluded
 from rainmap.workflows.scratch import scratch_array

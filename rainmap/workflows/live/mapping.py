@@ -17,7 +17,6 @@ from rainmap.spatial.fitting import (
     blank_fit,
     usual_gap_m,
 )
-from rainmap.spatial.geometry import Cells
 from rainmap.spatial.readings import DAYS_JUDGED, Readings, Record
 from rainmap.workflows.grid import frozen_fit, grid
 from rainmap.workflows.map_area import choose_cells, station_positions
@@ -35,11 +34,10 @@ class Mapper:
         method = method_named(options["method"]) if "method" in options else None
         with map_inputs(layout) as inputs:
             frozen = frozen_fit(options["fit"], inputs, method) if "fit" in options else None
-            is_placed = frozen and frozen.extent and not where
-            cells = Cells.from_dict(frozen.extent) if frozen and is_placed else choose_cells(layout, **where)
+            cells = frozen.cells if frozen and frozen.cells and not where else choose_cells(layout, **where)
             fit = frozen or _usual_fit(method or "spacetime", inputs.step_s, layout)
             screens = options.get("quality_control", fit.quality_control)
-            self.fit: MapFit = replace(fit, past_only=True, quality_control=screens, extent=cells.to_dict())
+            self.fit: MapFit = replace(fit, past_only=True, quality_control=screens, cells=cells)
             # Quality control judges a station by its last fortnight, in which a day has 48 steps or more.
             judged_day_s = inputs.record(self.fit).day * inputs.step_s
         self.reach_days = int(-((DAYS_JUDGED + 2) * judged_day_s // -86_400))
