@@ -1,6 +1,8 @@
 """The `rainmap` program: registers the commands and turns errors into messages."""
 
+import atexit
 import functools
+import gc
 import logging
 import shlex
 import sys
@@ -64,6 +66,9 @@ for _name in COMMANDS:
 
 
 def main() -> None:
+    atexit.register(
+        gc.freeze
+    )  # A last search of the libraries' objects for garbage is a fifth of a short run.
     provenance.command_line.set(shlex.join(["rainmap", *sys.argv[1:]]))
     progress.display.set(progress_bar)
     app(prog_name="rainmap")

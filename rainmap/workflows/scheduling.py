@@ -1,7 +1,10 @@
 """Running independent batches with Dask, in this process, on the local cores or on a cluster."""
 
+import atexit
+import gc
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
@@ -15,7 +18,7 @@ from rainmap.core.errors import RainmapError, UsageError
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_WORTH_PROCESSES_S = 6.0  # Of work on one core. Starting the workers takes a second or two.
+_WORTH_A_PROCESS_S = 3.0  # Of work on one core. Starting a worker takes a second or two.
 _JOBS_PER_GRAPH = 256
 _JOBS_PER_CORE = 32  # At least, so that cores seldom wait for the end of a graph.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -47,11 +50,7 @@ def worker_count(workers: int | None, *, work_s: float) -> int:
     if workers is None:
         import loky
 
-        return (
-            min(loky.cpu_count(), 1 + int(2 * work_s / _WORTH_PROCESSES_S))
-            if work_s > _WORTH_PROCESSES_S
-            else 1
-        )
+        return min(loky.cpu_count(), 1 + int(work_s / _WORTH_A_PROCESS_S))
     if workers < 1:
         raise UsageError(
             f"--workers {workers} is too few. Give 1 or more, or leave it out to use every core."
@@ -94,19 +93,39 @@ def run_batches(
 
 def _compute(graph: dict[str, Any], workers: int, finished: Callable[..., None]) -> tuple[Any, ...]:
     import dask.local
-    import loky
 
     callbacks = [(None, None, None, finished, None)]
-    if workers == 1:
-        with threadpool_limits(1, "blas"):
+    with threadpool_limits(1, "blas"):
+        if workers == 1 or len(graph) == 1:
             return dask.local.get_sync(graph, list(graph), callbacks=callbacks)
+        with _here_and_in_processes(workers - 1) as submit:
+            # One job here, and for each other process one to work on and one to follow.
+            at_once = 2 * workers - 1
+            return dask.local.get_async(submit, at_once, graph, list(graph), chunksize=1, callbacks=callbacks)
+
+
+@contextmanager
+def _here_and_in_processes(count: int) -> Iterator[Callable[..., Future]]:
+    """This process takes a job whenever it has none, so it is at work while the others start."""
+    import loky
+
     # Unlike multiprocessing, loky never runs the caller's script again, so scripts need no main guard.
     # Naming the folder gets new workers after a change of it, so that relative paths keep their meaning.
-    pool = loky.get_reusable_executor(workers, env=_ONE_THREAD | {"PWD": str(Path.cwd())})
+    # Freezing spares each worker a last search for garbage, for which this process would wait.
+    env = _ONE_THREAD | {"PWD": str(Path.cwd())}
+    pool = loky.get_reusable_executor(count, env=env, initializer=atexit.register, initargs=(gc.freeze,))
+    own: Future | None = None
+
+    def submit(*call: Any) -> Future:
+        nonlocal own
+        if own and not own.done():
+            return pool.submit(*call)
+        own = here.submit(*call)
+        return own
+
     try:
-        return dask.local.get_async(
-            pool.submit, 2 * workers, graph, list(graph), chunksize=1, callbacks=callbacks
-        )
+        with ThreadPoolExecutor(1) as here:
+            yield submit
     except loky.BrokenProcessPool as error:
         raise RainmapError(
             "A worker was stopped, most likely for lack of memory. Run again with fewer --workers; "
