@@ -11,6 +11,7 @@ SHORTEST_S = 0.25
 _SHORTEST_TAIL_S = 1.0
 _DEAD_CHANNEL_POWER = 1e-3  # Of the loudest channel's.
 _DROPOUT_S = 0.008
+_STRETCH = 8192  # Samples.
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,16 @@ def frames(sound: Sound, frame_s: float) -> Iterator[Frame]:
     size, position = round(frame_s * sound.sample_rate), 0
     shortest_s = SHORTEST_S
     while len(block := sound.read(size)) >= shortest_s * sound.sample_rate:
-        low, high = float(block.min()), float(block.max())
-        if not np.isfinite(low + high):
+        lows, highs = _extremes(block)
+        if not np.isfinite(float(lows.min()) + float(highs.max())):
             block = np.nan_to_num(block, nan=0, posinf=0, neginf=0)
-            low, high = float(block.min()), float(block.max())
+            lows, highs = _extremes(block)
         mono, has_dead_channel = mix_down(block)
         yield Frame(
             start_s=position / sound.sample_rate,
             span_s=len(block) / sound.sample_rate,
             samples=without_dropouts(mono, sound.sample_rate),
-            clipped=_clipped_share(block, low, high, sound.ceiling),
+            clipped=_clipped_share(block, lows, highs, sound.ceiling),
             has_dead_channel=has_dead_channel,
         )
         position += len(block)
@@ -68,10 +69,20 @@ def without_dropouts(samples: np.ndarray, sample_rate: int) -> np.ndarray:
     return live if len(live) >= SHORTEST_S * sample_rate else live[:0]
 
 
-def _clipped_share(block: np.ndarray, low: float, high: float, ceiling: float) -> float:
+def _extremes(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and greatest sample of each stretch, so that clipping is sought only where it can be."""
+    flat, starts = block.reshape(-1), np.arange(0, block.size, _STRETCH)
+    return np.minimum.reduceat(flat, starts), np.maximum.reduceat(flat, starts)
+
+
+def _clipped_share(block: np.ndarray, lows: np.ndarray, highs: np.ndarray, ceiling: float) -> float:
     """Samples that pile up at the extremes, which may lie below full scale if the level was lowered later."""
+    low, high = float(lows.min()), float(highs.max())
     if high - low < 0.2:
         return 0.0
     top, bottom = min(0.998 * high, 0.99 * ceiling), max(0.998 * low, -0.99 * ceiling)
-    piled = np.count_nonzero(block >= top) + np.count_nonzero(block <= bottom)
-    return max(0, int(piled) - 4 * block.shape[1]) / block.size
+    flat, piled = block.reshape(-1), 0
+    for start in (_STRETCH * np.flatnonzero((highs >= top) | (lows <= bottom))).tolist():
+        stretch = flat[start : start + _STRETCH]
+        piled += int(np.count_nonzero(stretch >= top) + np.count_nonzero(stretch <= bottom))
+    return max(0, piled - 4 * block.shape[1]) / block.size
