@@ -6,6 +6,10 @@ import typer
 from rainmap.cli.options import Cache, End, Model, Start, Stations, Timezone, Workers
 from rainmap.cli.terminal import format_table, note
 
+_LEGEND = """\
+rain_mm, events, heaviest_mm_h: the gauged rain that it was fitted on. factor: the calibrated rate over the
+model's own. error_percent: the factor's 90% range. exponent: 1 if heavy and light rain need the same factor."""
+
 
 def calibrate(
     stations: Stations,
@@ -22,5 +26,10 @@ def calibrate(
     options = dict(locals())
     from rainmap.workflows.calibrate import calibrate
 
-    typer.echo(format_table(calibrate(**options).round(2)))
+    table = calibrate(**options).round(2)
+    # What is the same for every station, and nothing to act on, only widens the table.
+    idle = [name for name in ("clock_offset", "drift_s_per_day") if not table[name].any()]
+    idle += ["from"] * table["station"].is_unique
+    typer.echo(format_table(table.drop(columns=idle)))
+    note(_LEGEND)
     note(f"Wrote {out}. To apply it unchanged: rainmap estimate --stations {stations} --calibration {out}")

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -33,7 +34,7 @@ def estimate(
 ) -> None:
     """Turn recordings and gauge logs into a station series."""
     options = dict(locals())
-    from rainmap.reports.stations import station_summary
+    from rainmap.reports.stations import period_summary, station_summary
     from rainmap.workflows.estimate import estimate
 
     series = estimate(**options)
@@ -42,4 +43,5 @@ def estimate(
         note(
             "Where the calibration is 'none', the timing of the rain holds but its amount may be off tenfold."
         )
-    note(f"Wrote {out}: {series.sizes['time']:,} intervals at {series.sizes['station']:,} stations.")
+    note(f"Wrote {out}: {period_summary(series)}")
+    note(f"Next: rainmap grid {shlex.quote(str(out))} --res 100m")

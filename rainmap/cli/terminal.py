@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -10,6 +11,8 @@ from rainmap.core.progress import Advance
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_LOG_EVERY_S = 30
 
 
 def note(text: str) -> None:
@@ -23,12 +26,27 @@ class NoteHandler(logging.Handler):
 
 @contextmanager
 def progress_bar(description: str, total: float) -> Iterator[Advance]:
-    from rich.console import Console
-    from rich.progress import Progress
+    """A bar on a terminal. A log gets a line now and then, and one at the end."""
+    started = time.monotonic()
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), redirect_stdout=False) as bars:
-        task = bars.add_task(description, total=total)
-        yield lambda amount: bars.advance(task, amount)
+        with Progress(console=Console(stderr=True), redirect_stdout=False, transient=True) as bars:
+            task = bars.add_task(description, total=total)
+            yield lambda amount: bars.advance(task, amount)
+    else:
+        done, said = 0.0, started
+
+        def advance(amount: float) -> None:
+            nonlocal done, said
+            done += amount
+            if (now := time.monotonic()) - said >= _LOG_EVERY_S:
+                note(f"{description}: {min(done / (total or 1), 1):.0%}")
+                said = now
+
+        yield advance
+    note(f"{description}: done in {time.monotonic() - started:,.1f} s.")
 
 
 def format_table(table: "pd.DataFrame") -> str:

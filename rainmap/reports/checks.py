@@ -70,7 +70,7 @@ def verdict(check: Check) -> dict[str, Any]:
         )
         reason = (
             f"NSE {nse:.2f} at {interval_s // 60} min, and {abs(volume):.0%} too {'much' if volume > 0 else 'little'} "
-            f"rain, over {rain_mm:.0f} mm in {n_events} event{'s' * (n_events != 1)} ({protocol})."
+            f"rain; the gauge had {rain_mm:.0f} mm in {n_events} event{'s' * (n_events != 1)} ({protocol})."
         )
         advice += _advice(check, grade, protocol, scores, n_events)
     if protocol == "in sample":

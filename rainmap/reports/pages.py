@@ -17,7 +17,9 @@ def _embedded(figure: Figure) -> str:
 
 
 def _number(value: Any, spec: str = ".2f") -> str:
-    return format(value, spec) if isinstance(value, int | float) and math.isfinite(value) else "\N{EN DASH}"
+    if not (isinstance(value, int | float) and math.isfinite(value)):
+        return "\N{EN DASH}"
+    return format(value, spec.replace(".", "z."))  # No minus before a figure that rounds to zero.
 
 
 def _with_code(text: str) -> Markup:

@@ -28,3 +28,22 @@ def station_summary(series: xr.Dataset) -> pd.DataFrame:
             row["gauge mm"] = float(one["gauge_rainfall"].sum(min_count=1))
         rows.append(row)
     return pd.DataFrame(rows).round(1)
+
+
+def period_summary(series: xr.Dataset) -> str:
+    """The series' period, and how to cut off a long blank, such as one that follows a test in the office."""
+    edges = np.append(series["time_bnds"].values[:, 0], series["time"].values[-1]).astype("datetime64[m]")
+    n_steps, n_stations = series["rainfall"].shape
+    text = f"{n_steps:,} intervals at {n_stations:,} station{'s' * (n_stations != 1)}, {edges[0]} to {edges[-1]} UTC."
+    is_known = np.zeros(n_steps, bool)
+    for index in range(n_stations):
+        is_known |= np.isfinite(series["rainfall"].values[:, index])
+    if len(known := np.flatnonzero(is_known)) > 1:
+        before = int(np.diff(known).argmax())
+        first, stop = known[before] + 1, known[before + 1]
+        if stop - first > max(len(known), 60):
+            text += (
+                f"\nNothing is known at any station from {edges[first]} to {edges[stop]}. "
+                f"To keep one side only, add --start {edges[stop]} or --end {edges[first]}"
+            )
+    return text

@@ -175,8 +175,8 @@ def log_reports(reports: Sequence[FileReport]) -> None:
         by_reason[report.outcome, report.reason].append(report.path)
     for (outcome, reason), paths in by_reason.items():
         more = f" and {len(paths) - _PATHS_SHOWN:,} more" if len(paths) > _PATHS_SHOWN else ""
-        verb = "Skipped" if outcome == "skipped" else "Used"
-        logger.warning("%s %s%s: %s", verb, ", ".join(map(str, paths[:_PATHS_SHOWN])), more, reason)
+        verb = "Skipped " * (outcome == "skipped")
+        logger.warning("%s%s%s: %s", verb, ", ".join(map(str, paths[:_PATHS_SHOWN])), more, reason)
 
 
 def report_files(inventory: Inventory, reports: Sequence[FileReport]) -> None:

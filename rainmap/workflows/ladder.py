@@ -1,7 +1,8 @@
 """Calibrating a network, each station from the best evidence it has: a gauge, its neighbours, or nothing."""
 
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 METHODS = ("auto", "none", "rotation")
 _REACH_M = 30_000.0
 _MOST_REFERENCES = 4
+_NAMES_SHOWN = 5
 
 
 def read_choice(choice: PathLike | Calibration, model: Estimator) -> str | Calibration:
@@ -78,12 +80,12 @@ def calibrate_network(
                 zone_errors_s,
             )
             zone_errors_s |= {zone_error_s(own.clock)} - {0}
-            if choice != "none" and own.source != "gauge":
-                _warn_if_apart(found.station, found.slots, found.gauge)
             if own.source == "gauge" and found.gauge:
                 records[index] = _extended(found.gauge, found.slots, model, own)
             fitted[found.station.name] = own
             advance(1)
+    if choice != "none":
+        _explain_shortfalls(evidence, fitted)
     return Calibration(
         model=model.info.method,
         model_digest=model.digest,
@@ -105,14 +107,38 @@ def _fit(
     return fit_station(moved, model, references, rotation=rotation).model_copy(update=found)
 
 
-def _warn_if_apart(station: Station, slots: Slots, gauge: GaugeRecord | None) -> None:
-    if gauge and (gauge.end_s[-1] <= slots.start_s[0] or gauge.start_s[0] > slots.start_s[-1]):
-        logger.warning(
-            "%s: the recordings (%s to %s) and the gauge (%s to %s) never overlap, so the gauge calibrates "
-            "nothing there. Check `timezone` and `date_order`.",
-            station.place,
-            *map(format_instant, (slots.start_s[0], slots.start_s[-1], gauge.start_s[0], gauge.end_s[-1])),
+def _explain_shortfalls(evidence: Sequence[Evidence], fitted: Mapping[str, StationCalibration]) -> None:
+    """Say why the table's gauges did not calibrate a recorder: not at all, or not the gauge on its site."""
+    gauged = [found for found in evidence if found.station.gauge]
+    names_by_reason = defaultdict(list)
+    for found in evidence:
+        if not (gauged and found.slots) or (source := fitted[found.station.name].source) == "gauge":
+            continue
+        apart_m = distances_m([other.station for other in gauged], found.station)
+        if source == "none" or apart_m.min() <= SAME_SITE_M:
+            nearest = found if found.station.gauge else gauged[int(apart_m.argmin())]
+            names_by_reason[_shortfall(found.slots, nearest, apart_m.min())].append(found.station.name)
+    for reason, names in names_by_reason.items():
+        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+        logger.warning("Calibration of %s%s: %s", ", ".join(names[:_NAMES_SHOWN]), more, reason)
+
+
+def _shortfall(slots: Slots, nearest: Evidence, apart_m: float) -> str:
+    name, gauge = f"the nearest gauge, {nearest.station.name},", nearest.gauge
+    if apart_m > _REACH_M:
+        return f"{name} is over {_REACH_M / 1000:g} km away. Check `lon` and `lat`, or add a nearer one."
+    if gauge is None:
+        return f"{name} has no usable log. Mend what is said of it above."
+    if gauge.end_s[-1] <= slots.start_s[0] or gauge.start_s[0] > slots.start_s[-1]:
+        logged = f"{format_instant(gauge.start_s[0])} to {format_instant(gauge.end_s[-1])}"
+        return (
+            f"{name} logged from {logged}, so it and the recordings never overlap. "
+            "Check `timezone` and `date_order`."
         )
+    return (
+        f"{name} and the sound have no rain in common yet. If it has rained on both, check their clocks with "
+        "`rainmap inspect`."
+    )
 
 
 def references_for(

@@ -184,3 +184,29 @@ def test_real_clips_laid_out_as_stations(shared_data, tmp_path):
     assert np.mean(found[labels["rain"] == 1] > 0) > 0.9
     assert np.mean(found[labels["rain"] == 0] == 0) > 0.9
     assert depth.count() <= len(labels) + 5
+
+
+@pytest.mark.parametrize(
+    ("log", "lon", "reason"),
+    [
+        ("time,rainfall_mm\n2024-03-01 12:01,1\n2024-03-01 12:02,1\n", 10.0, "never overlap"),
+        ("time,rainfall_mm\n2024-06-01 12:01,0\n2024-06-01 12:02,0\n", 10.0, "no rain in common"),
+        ("time,rainfall_mm\n2024-06-01 12:01,1\n2024-06-01 12:02,1\n", 11.0, "over 30 km"),
+        ("no log at all", 10.0, "no usable log"),
+    ],
+)
+def test_it_says_why_a_gauge_on_another_row_calibrated_nothing(field, caplog, log, lon, reason):
+    field.minutes([10, 10])
+    (field.folder / "log.csv").write_text(log)
+    series = rainmap.estimate(field.table({}, {"station": "G", "audio": "", "gauge": "log.csv", "lon": lon}))
+    assert series["calibration"].sel(station="A") == "none"
+    assert "Calibration of A: the nearest gauge, G," in caplog.text
+    assert reason in caplog.text
+
+
+def test_a_stray_early_clip_is_pointed_out_with_the_start_that_drops_it(field, cli):
+    field.minutes([10, 10])
+    field.write("080000", field.sound(0))
+    said = cli("estimate", "--stations", field.table(), "--out", field.folder / "series.nc").stderr
+    assert "242 intervals at 1 station, 2024-06-01T08:00 to 2024-06-01T12:02 UTC" in said
+    assert "--start 2024-06-01T12:00" in said
