@@ -271,7 +271,7 @@ def test_training_without_torch_says_what_to_install(network, cli, monkeypatch):
 
 
 def test_an_installed_package_adds_a_method_and_a_models_json_names_no_code(network, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "training.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/how-to/add-a-method.md").read_text(encoding="utf-8")
     (tmp_path / "my_rain.py").write_text(page.split("```python\n")[-1].split("```")[0])
     (tmp_path / "my_rain-1.dist-info").mkdir()
     (tmp_path / "my_rain-1.dist-info" / "METADATA").write_text("Name: my-rain\nVersion: 1\n")
