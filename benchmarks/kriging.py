@@ -54,7 +54,7 @@ def time_pykrige(stations, rain):
         )
         seconds.append(time.process_time() - started)
     solver = OrdinaryKriging(stations, np.column_stack([a.ravel() for a in np.meshgrid(*AXES)]), VARIOGRAM)
-    ours = solver.predict(rain[-1:])[:2]
+    ours = solver.predict(rain[-1:])
     return np.median(seconds), max(
         np.abs(a.ravel() - b.ravel()).max() for a, b in zip(ours, peer, strict=True)
     )

@@ -9,6 +9,7 @@ import functools
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -45,20 +46,19 @@ class GridWriter:
         self._uniform_chunk = functools.lru_cache(maxsize=256)(self._compress_uniform)
 
     def write(self, name: str, steps: np.ndarray, values: np.ndarray | float) -> None:
-        """Store one flattened (y, x) frame, or one number, at each step. `rainfall` sets the rate too.
+        """Store (step, cell) values, or one frame or one number for all the steps. `rainfall` sets the rate too.
 
-        `rainfall_members` takes a frame for each member.
+        Cells are a flattened (y, x). `rainfall_members` takes (member, step, cell), or a number.
         """
         if steps.size == 0:
             return
-        field = self._fields[name]
         for member in self._members if name == "rainfall_members" else [()]:
             if isinstance(values, np.ndarray):
-                chunk = deflated(_stored(name, values[member]))
+                chunks = [deflated(frame) for frame in np.atleast_2d(_stored(name, values[member]))]
             else:
-                chunk = self._uniform_chunk(name, netcdf.FILL if np.isnan(values) else values)
-            for step in steps.tolist():
-                field.write_direct_chunk((*member, step, 0, 0), chunk)
+                chunks = [self._uniform_chunk(name, netcdf.FILL if np.isnan(values) else values)]
+            for step, chunk in zip(steps.tolist(), cycle(chunks)):
+                self._fields[name].write_direct_chunk((*member, step, 0, 0), chunk)
         if name == "rainfall":
             self.write("rainfall_rate", steps, values * self._per_hour)
 

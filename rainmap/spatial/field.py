@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache, partial
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +12,15 @@ from rainmap.core.units import HOUR_S, Z90
 from rainmap.spatial import drift
 from rainmap.spatial.fit import MapFit
 from rainmap.spatial.instruments import Instruments
-from rainmap.spatial.kriging import patterns
 from rainmap.spatial.members import Waves, fade_steps
-from rainmap.spatial.methods import Method, method_for
-from rainmap.spatial.motion import Tracker
+from rainmap.spatial.methods import ByDistance, Method, Ordinary, cached_runs
+from rainmap.spatial.motion import Tracker, tracker_for
 from rainmap.spatial.readings import Readings
-from rainmap.spatial.spread import Errors
+from rainmap.spatial.silence import patterns
+from rainmap.spatial.spacetime import SpaceTime
+from rainmap.spatial.spread import Errors, station_statistics
 from rainmap.spatial.targets import Targets
-from rainmap.spatial.variogram import MIN_STATIONS, distances_m
+from rainmap.spatial.variogram import MIN_STATIONS
 
 QUANTILES = ("rainfall_p05", "rainfall_p95")
 MEMBERS = "rainfall_members"
@@ -27,11 +29,11 @@ _UNSEEN_ERROR = 0.4
 
 
 class Frame(NamedTuple):
-    """One variable's values at the targets, or one number for them all, and the steps that have them."""
+    """One variable at some steps. What has no axis of steps, or of targets, holds for them all."""
 
     name: str
     steps: np.ndarray  # Their numbers.
-    values: np.ndarray | float  # For members, (member, target).
+    values: np.ndarray | float  # (step, target), (target,) or a number; for members, (member, step, target).
 
 
 class RainField:
@@ -59,40 +61,56 @@ class RainField:
         )
         self.values_a_step = len(targets) * (2 + 2 * quantiles + members)
         self.extras = [*(QUANTILES if quantiles else ()), *([MEMBERS] if members else [])]
-        self.margin = fit.margin + (
-            3 * fade_steps(fit) if members else 0
-        )  # What `frames` needs around a block.
-        self._reached = np.array(
-            [
-                np.packbits(distances_m(place[None], targets.positions_m)[0] <= fit.reach_m)
-                for place in instruments.positions_m
-            ]
-        )
+        self.margin = fit.margin + 3 * fade_steps(fit) * bool(members)  # What a block needs around it.
         self.mean_total_mm = 0.0
         self.clipping_added_mm = 0.0
 
     @cached_property
     def _method(self) -> Method:
-        return method_for(self._fit, self._instruments, self._targets)
+        if self._fit.method == "spacetime":
+            return SpaceTime(self._fit, self._instruments, self._targets, self._tracker)
+        kind = Ordinary if self._fit.method == "ordinary" else ByDistance
+        return kind(self._fit, self._instruments, self._targets)
 
     @cached_property
     def _tracker(self) -> Tracker | None:
         fit = self._fit
-        return (
-            Tracker(self._instruments.positions_m, fit.step_s, past_only=fit.past_only)
-            if fit.motion
-            else None
+        return tracker_for(self._instruments.positions_m, fit.step_s, fit.past_only) if fit.motion else None
+
+    @cached_property
+    def _reached(self) -> np.ndarray:
+        """For each instrument, the targets within its reach, as bits."""
+        x, y = self._targets.x, self._targets.y[:, None] if self._targets.is_grid else self._targets.y
+        reach_m, stations_m = self._fit.reach_m, self._instruments.positions_m
+        return np.array(
+            [np.packbits((x - east) ** 2 <= reach_m**2 - (y - north) ** 2) for east, north in stations_m]
         )
 
-    def frames(self, readings: Readings, rows: np.ndarray | None = None) -> Iterator[Frame]:
-        """Every variable for these rows, or for the whole core, in no set order."""
-        rows = np.arange(readings.core.start, readings.core.stop) if rows is None else rows
-        rainfall, steps = readings.rainfall[rows], readings.first + rows
-        known = np.isfinite(rainfall)
-        for reporting, which in patterns(known):
-            yield Frame("flag", steps[which], self._flag(reporting))
+    def frames(self, readings: Readings) -> Iterator[Frame]:
+        """Every variable for the core of the block, in no set order."""
+        rows = np.arange(readings.core.start, readings.core.stop)
+        yield from self._flag_frames(np.isfinite(readings.rainfall[rows]), readings.first + rows)
+        yield from self.rain_frames(readings, rows)
 
-        count, is_wet = known.sum(axis=1), (rainfall > 0).any(axis=1)
+    def _flag_frames(self, known: np.ndarray, steps: np.ndarray) -> Iterator[Frame]:
+        count = known.sum(axis=1)
+        yield Frame("flag", steps[count == 0], Flag.MISSING)
+        yield Frame("flag", steps[(count > 0) & (count < MIN_STATIONS)], Flag.EXTRAPOLATED)
+        known, steps = known[count >= MIN_STATIONS], steps[count >= MIN_STATIONS]
+
+        def reached(pattern: tuple[np.ndarray, np.ndarray]) -> bytes:
+            return np.bitwise_or.reduce(self._reached[pattern[0]]).tobytes()
+
+        for bits, alike in groupby(patterns(known), reached):
+            beyond = np.unpackbits(~np.frombuffer(bits, np.uint8), count=len(self._targets))
+            yield Frame(
+                "flag", steps[np.hstack([which for _, which in alike])], beyond * np.uint8(Flag.EXTRAPOLATED)
+            )
+
+    def rain_frames(self, readings: Readings, rows: np.ndarray) -> Iterator[Frame]:
+        """Every variable but the flag, for these rows."""
+        rainfall, steps = readings.rainfall[rows], readings.first + rows
+        count, is_wet = np.isfinite(rainfall).sum(axis=1), (rainfall > 0).any(axis=1)
         if self.radar and self._fit.radar_slope:  # It may see a shower between the stations.
             for index in np.flatnonzero((count > 0) & ~is_wet):
                 is_wet[index] = (self.radar(steps[index]) > 0).any()
@@ -108,31 +126,24 @@ class RainField:
             if QUANTILES[1] in self.extras:
                 yield Frame(QUANTILES[1], steps[dry][error == value], Z90 * value)
 
-        if self._members:  # Their layers are many, so they are made for one fade at a time.
-            size = fade_steps(self._fit)
-            waves = lru_cache(3)(
-                lambda n: Waves(self._fit, self._tracker, readings, n, self._members, self._seed)
-            )
-            for number in np.unique(steps[is_wet] // size).tolist():
-                inside = steps[is_wet & (steps // size == number)]
-                near = readings.cut(
-                    slice(inside[0] - readings.first, inside[-1] + 1 - readings.first), self._fit.margin
-                )
-                read = np.hstack(
-                    [waves(n).as_read(self._instruments) for n in (number - 1, number, number + 1)]
-                )
-                noise = read.take(
-                    near.first - (number - 1) * size + np.arange(len(near.rainfall)), axis=1, mode="clip"
-                )
-                yield from self._wet_frames(near, inside - near.first, noise, waves(number))
-        elif is_wet.any():
-            yield from self._wet_frames(readings, rows[is_wet])
+        if is_wet.any():
+            yield from (self._with_members if self._members else self._wet_frames)(readings, rows[is_wet])
 
-    def _flag(self, reporting: np.ndarray) -> np.ndarray | float:
-        if reporting.sum() < MIN_STATIONS:
-            return Flag.EXTRAPOLATED if reporting.any() else Flag.MISSING
-        beyond = np.unpackbits(~np.bitwise_or.reduce(self._reached[reporting]), count=len(self._targets))
-        return beyond * np.uint8(Flag.EXTRAPOLATED)
+    def _with_members(self, readings: Readings, rows: np.ndarray) -> Iterator[Frame]:
+        """Their layers are many, so they are made for one fade at a time."""
+        size = fade_steps(self._fit)
+        waves = lru_cache(3)(
+            lambda n: Waves(self._fit, self._tracker, readings, n, self._members, self._seed)
+        )
+        fades = (readings.first + rows) // size
+        for number in np.unique(fades).tolist():
+            inside = rows[fades == number]
+            near = readings.cut(slice(inside[0], inside[-1] + 1), self._fit.margin)
+            read = np.hstack([waves(n).as_read(self._instruments) for n in (number - 1, number, number + 1)])
+            noise = read.take(
+                near.first - (number - 1) * size + np.arange(len(near.rainfall)), axis=1, mode="clip"
+            )
+            yield from self._wet_frames(near, readings.first + inside - near.first, noise, waves(number))
 
     def _wet_frames(
         self,
@@ -147,36 +158,46 @@ class RainField:
         layers = [readings.rainfall, *([readings.error * unseen] if has_error else [])]
         if self.radar:
             layers.append(drift.radar_layer(self._fit, readings))
-            slopes = drift.slopes(self._fit, drift.contrasts(readings, self._instruments))
+            slopes = drift.slopes(self._fit, drift.contrasts(readings, self._instruments))[rows, None]
+        rainfall, per_hour = readings.rainfall[rows], HOUR_S / self._fit.step_s
+        most = np.fmax.reduce(rainfall, axis=1)
+        is_even, usual = most == np.fmin.reduce(rainfall, axis=1), station_statistics(rainfall)
+
         stack = np.array([*layers, *([] if noise is None else noise)])
-        per_hour = HOUR_S / self._fit.step_s
-
-        for row, (mapped, variance) in zip(rows, self._method.predict(readings, stack, rows), strict=True):
-            step, values = np.array([readings.first + row]), readings.rainfall[row]
-            values = values[np.isfinite(values)]
-            estimate, variance = mapped[0].astype(np.float32), variance.astype(np.float32, copy=False)
-            if values.min() == values.max():
-                estimate[:] = values[0]
+        for run, mapped, variance in self._predicted(readings, stack, rows):
+            steps, estimate = readings.first + rows[run], mapped[0]
+            estimate[is_even[run]] = most[run][is_even[run], None]
             if self.radar:
-                estimate += slopes[row] * np.nan_to_num(self.radar(step[0]) - mapped[len(layers) - 1])
+                seen = np.array([self.radar(step) for step in steps.tolist()])
+                estimate += slopes[run] * np.nan_to_num(seen - mapped[len(layers) - 1])
             depth = np.maximum(estimate, 0)
-            mean_mm = float(depth.mean())
-            self.mean_total_mm += mean_mm
-            self.clipping_added_mm += mean_mm - float(estimate.mean())
-            yield Frame("rainfall", step, depth)
+            total_mm, unclipped_mm = (float(v.sum()) / v.shape[1] for v in (depth, estimate))
+            self.mean_total_mm += total_mm
+            self.clipping_added_mm += total_mm - unclipped_mm
+            yield Frame("rainfall", steps, depth)
 
-            errors = self._fit.spread.around(
-                depth * per_hour, variance, values * per_hour, float(values.mean()) * per_hour
-            )
-            own = mapped[1].astype(np.float32) ** 2 if has_error else None
-            yield Frame("rainfall_se", step, _widened(errors.deviation / per_hour, own, 1))
+            errors = self._fit.spread.around(depth, variance, *usual[:, run], per_hour=per_hour)
+            own = mapped[1] ** 2 if has_error else None
+            yield Frame("rainfall_se", steps, _widened(errors.deviation, own, 1))
             if QUANTILES[0] in self.extras:
-                below, above = (_widened(margin / per_hour, own, Z90) for margin in errors.margins())
-                yield Frame(QUANTILES[0], step, np.maximum(depth - below, 0))
-                yield Frame(QUANTILES[1], step, depth + above)
+                below, above = (_widened(margin, own, Z90) for margin in errors.margins())
+                yield Frame(QUANTILES[0], steps, np.maximum(depth - below, 0))
+                yield Frame(QUANTILES[1], steps, depth + above)
             if waves:
-                unexplained = waves.on(self._targets, step[0]) - mapped[len(layers) :]
-                yield Frame(MEMBERS, step, self._conditioned(errors, unexplained, variance) / per_hour)
+                drawn = np.stack([waves.on(self._targets, step) for step in steps.tolist()], axis=1)
+                yield Frame(
+                    MEMBERS, steps, self._conditioned(errors, drawn - mapped[len(layers) :], variance)
+                )
+
+    def _predicted(
+        self, readings: Readings, layers: np.ndarray, rows: np.ndarray
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """The method's predictions in short runs, each with its place among the rows."""
+        done = 0
+        for mapped, variances in self._method.predict(readings, layers, rows):
+            for run in cached_runs(*variances.shape):
+                first, done = done, done + len(variances[run])
+                yield slice(first, done), mapped[:, run], variances[run]
 
     def _conditioned(self, errors: Errors, unexplained: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """What kriging misses of each random field has the error's correlation; `errors` gives it its size.
@@ -185,7 +206,7 @@ class RainField:
         """
         smooth = np.maximum(variance - self._fit.variogram.nugget, 1e-6)
         share = np.sqrt(smooth / np.maximum(variance, smooth))
-        return errors.rate + share * (errors.drawn(unexplained / np.sqrt(smooth)) - errors.rate)
+        return errors.depth + share * (errors.drawn(unexplained / np.sqrt(smooth)) - errors.depth)
 
 
 def _widened(margin: np.ndarray, own_variance: np.ndarray | None, deviations: float) -> np.ndarray:

@@ -80,7 +80,8 @@ class MapFit:
             parts["variogram"], parts["spread"] = Variogram(**parts["variogram"]), Spread(**spread)
             if extent := parts.pop("extent"):
                 cells = {name: extent[stored] for name, stored in _EXTENT.items()}
-                parts["cells"] = Lattice(**cells | {"crs": CRS(extent["crs"]), "dy": cells["dx"]})
+                cells["crs"] = CRS(cells["crs"])
+                parts["cells"] = Lattice(**cells, dy=cells["dx"])
             return cls(**parts)
         except (CRSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise RainmapError(

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
+
+from rainmap.spatial.variogram import number_places
 
 _UNCALIBRATED_ERROR, _CALIBRATED_ERROR = 2.0, 0.4  # Where a microphone states none. Our choice.
 _SHARED = 0.5  # Of an uncalibrated microphone's error variance: the model's part, common to them all.
@@ -54,6 +57,11 @@ class Instruments:
     def n_sites(self) -> int:
         return int(self.site.max()) + 1
 
+    @cached_property
+    def place(self) -> np.ndarray:
+        """The instruments that are left out together."""
+        return number_places(self.positions_m)
+
     def with_errors(self, errors: Mapping[str, float]) -> "Instruments":
         """One that `errors` does not name, such as a newcomer, gets the usual error of its class."""
         error = np.array([errors.get(name, np.nan) for name in self.names])
@@ -87,7 +95,7 @@ class Instruments:
         rainfall[:, microphone] = np.where(both & gauge_wins, np.nan, rainfall[:, microphone])
         rainfall[:, gauge] = np.where(both & ~gauge_wins, np.nan, rainfall[:, gauge])
 
-    @property
+    @cached_property
     def extra_variance(self) -> np.ndarray:
         """What each adds to the nugget of the best instrument, as a share of the sill."""
         return _MEAN_SQUARE * np.maximum(self.relative_error**2 - self.least_error**2, 0)

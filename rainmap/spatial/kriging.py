@@ -1,10 +1,4 @@
-"""Ordinary kriging of many steps at once.
-
-The system is inverted once, for the whole network. A step with silent stations needs no new one: giving each
-silent station its own kriged value and then using the whole network's weights is exactly kriging from the
-rest, and the variance grows by a term as small as the number of silent stations. Both follow from inverting
-the system by blocks. So nothing is kept per pattern of silence, however many there are.
-"""
+"""Ordinary kriging of many steps at once. The system is inverted once, whichever stations fall silent."""
 
 import tempfile
 import weakref
@@ -12,20 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rainmap.spatial.silence import Silence, find_gaps
 from rainmap.spatial.variogram import Variogram, distances_m
 
-_TILE_VALUES = 2**20
+_TILE_VALUES, _SOLVED_VALUES = 2**22, 2**15  # Kept in one array, and worked out at once.
 _KEPT_BYTES = 2**29  # Weights beyond this wait in a temporary file.
-
-
-def patterns(known: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each distinct row of a (time, station) mask, with the steps that have it."""
-    packed = np.ascontiguousarray(np.packbits(known, axis=1))
-    _, group, sizes = np.unique(
-        packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True, return_counts=True
-    )
-    for steps in np.split(np.argsort(group, kind="stable"), np.cumsum(sizes))[:-1]:
-        yield known[steps[0]], steps
 
 
 class OrdinaryKriging:
@@ -60,35 +45,24 @@ class OrdinaryKriging:
             for tile in self._tiles[n_kept:]:
                 np.save(self._spilled, self._solve(tile))
 
-    def predict(self, *layers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def predict(self, *layers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Krige (time, station) arrays, all without the stations where the first is NaN.
 
-        Returns
-        -------
-        estimates : numpy.ndarray
-            (layer, time, target). Not clipped; NaN for a step with no reading.
-        variances : numpy.ndarray
-            The kriging variance, (pattern, target): it depends only on which stations report.
-        pattern : numpy.ndarray
-            Each step's row in `variances`.
+        Returns the estimates by (layer, time, target), not clipped, and the kriging variance by (time, target).
+        Both are NaN for a step with no reading.
         """
-        readings = np.array(layers, dtype=float)
-        pattern = np.empty(readings.shape[1], dtype=int)
-        losses = []
-        for row, (known, steps) in enumerate(patterns(np.isfinite(readings[0]))):
-            pattern[steps] = row
-            losses.append(self._fill_silent(readings, known, steps))
-
-        readings = readings.astype(self._dtype)
+        known = np.isfinite(layers[0])
+        is_unknown = ~known.any(axis=1)
+        silence = Silence(find_gaps(known | is_unknown[:, None]), self._inverse[:-1, :-1])
+        readings = silence.filled(np.where(known, layers, 0).astype(float)).astype(self._dtype)
         estimates: np.ndarray = np.empty((*readings.shape[:2], len(self._targets)), self._dtype)
-        variances: np.ndarray = np.empty((len(losses), len(self._targets)), self._dtype)
+        variances = np.empty_like(estimates[0])
         for tile, solution in zip(self._tiles, self._solutions(), strict=True):
-            weights, variance = solution[:-1], solution[-1]
-            np.matmul(readings, weights, out=estimates[:, :, tile])
-            for row, (silent, root) in enumerate(losses):
-                lost = root @ weights[silent]
-                variances[row, tile] = variance + np.einsum("ij,ij->j", lost, lost)
-        return estimates, variances, pattern
+            np.matmul(readings, solution[:-1], out=estimates[:, :, tile])
+            variances[:, tile] = solution[-1]
+            silence.add_variance(variances[:, tile], solution[:-1])
+        estimates[:, is_unknown] = variances[is_unknown] = np.nan
+        return estimates, variances
 
     def _solutions(self) -> Iterator[np.ndarray]:
         yield from self._kept
@@ -96,26 +70,17 @@ class OrdinaryKriging:
             self._spilled.seek(0)
             yield from (np.load(self._spilled) for _ in spilled)
 
-    def _fill_silent(
-        self, readings: np.ndarray, known: np.ndarray, steps: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Krige the silent stations in place. Returns them, and a root of their errors' covariance."""
-        silent, heard = np.flatnonzero(~known), np.flatnonzero(known)
-        if heard.size == 0:
-            readings[:, steps] = np.nan
-            return silent, np.full((1, silent.size), np.nan)
-        root = np.linalg.inv(np.linalg.cholesky(self._inverse[np.ix_(silent, silent)]))
-        weights = -self._inverse[np.ix_(heard, silent)] @ root.T @ root
-        readings[:, steps[:, None], silent] = readings[:, steps[:, None], heard] @ weights
-        return silent, root.astype(self._dtype)
-
     def _solve(self, tile: slice) -> np.ndarray:
         """For a run of targets: a row of weights for each station of the whole network, then the variance."""
-        apart = distances_m(self._stations, self._targets[tile])
-        covariance = np.ones((len(apart) + 1, apart.shape[1]))
-        covariance[:-1] = self._variogram.covariance(apart)
-        if (on_station := apart < 1e-6).any():  # There the map is the reading, or the mean of several.
-            covariance[:-1] += self._variogram.nugget * on_station / np.maximum(on_station.sum(axis=0), 1)
-        solution = self._inverse @ covariance
-        solution[-1] = np.maximum(self._variogram.sill - np.einsum("ij,ij->j", solution, covariance), 0)
-        return solution.astype(self._dtype, copy=False)
+        targets_m, variogram = self._targets[tile], self._variogram
+        solutions: np.ndarray = np.empty((len(self._inverse), len(targets_m)), self._dtype)
+        width = max(256, _SOLVED_VALUES // len(self._stations))
+        for first in range(0, len(targets_m), width):
+            apart = distances_m(self._stations, targets_m[first : first + width])
+            covariance = np.ones((len(apart) + 1, apart.shape[1]))
+            covariance[:-1] = variogram.covariance(apart)
+            variogram.add_nugget(covariance[:-1], apart < 1e-6)
+            solution = self._inverse @ covariance
+            solution[-1] = np.maximum(variogram.sill - np.einsum("ij,ij->j", solution, covariance), 0)
+            solutions[:, first : first + width] = solution
+        return solutions

@@ -1,5 +1,7 @@
 """Where the storm is heading: the velocity that best explains which stations get the rain first."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from rainmap.spatial.readings import Readings
@@ -18,7 +20,7 @@ _SOFTNESS = 0.05  # Velocities that score within about this share of the best ar
 class Tracker:
     """Matches the lagged covariances of the square root of rain against those of each candidate velocity."""
 
-    def __init__(self, positions_m: np.ndarray, step_s: float, *, past_only: bool) -> None:
+    def __init__(self, positions_m: np.ndarray, step_s: float, past_only: bool) -> None:
         self._past_only = past_only
         self._span = max(4, round(SPAN_S / step_s))
         self._smoothing = max(1, round(_SMOOTHING_S / step_s))
@@ -31,21 +33,19 @@ class Tracker:
         speeds = np.arange(-16, 17) * _SPEED_STEP_M_S
         velocities = (speeds[:, None] + 1j * speeds).ravel().astype(np.complex64)
         self._velocities = velocities[np.abs(velocities) <= _MAX_SPEED_M_S]
-        offset_m = ((positions_m[self._to] - positions_m[self._from]) @ np.array([1, 1j])).astype(
-            np.complex64
-        )
         cell_m = max(2500.0, spacing_m(positions_m))
-        self._expected = np.hstack(
-            [
-                np.exp(
-                    -np.hypot(
-                        np.abs(offset_m - self._velocities[:, None] * lag_s) / cell_m, lag_s / _LIFETIME_S
-                    )
-                )
-                for lag_s in (lag * step_s for lag in self._lags)
-            ]
+        east, north = ((positions_m[self._to] - positions_m[self._from]) / cell_m).T.astype(
+            np.float32, order="C"
         )
-        self._squared = self._expected**2
+        lags_s = step_s * np.array(self._lags, np.float32)[:, None]
+        self._expected = np.empty((self._velocities.size, lags_s.size * east.size), np.float32)
+        self._squared = np.empty(
+            (self._velocities.size, one.size), np.float32
+        )  # By pair, over lags and ways.
+        for row, velocity in enumerate((self._velocities / cell_m).tolist()):
+            apart = (east - velocity.real * lags_s) ** 2 + (north - velocity.imag * lags_s) ** 2
+            self._expected[row] = np.exp(-np.sqrt(apart + (lags_s / _LIFETIME_S) ** 2)).ravel()
+            self._squared[row] = (self._expected[row] ** 2).reshape(2 * lags_s.size, -1).sum(axis=0)
 
     def velocity(
         self, readings: Readings, start: int, size: int, hidden: np.ndarray | None = None
@@ -71,7 +71,7 @@ class Tracker:
         seen = np.concatenate(
             [(anomaly[:-lag].T @ anomaly[lag:])[self._from, self._to] for lag in self._lags]
         )
-        weight = np.tile(size_of[self._from] * size_of[self._to], len(self._lags))
+        weight = (size_of[self._from] * size_of[self._to])[: self._squared.shape[1]]
         match, norm = self._expected @ seen.astype(np.float32), self._squared @ weight.astype(np.float32)
         score = np.maximum(match, 0).astype(float) ** 2 / (norm + 0.05 * norm.mean() + 1e-12)
         belief = np.exp(
@@ -80,3 +80,13 @@ class Tracker:
         )
         mean = belief @ self._velocities / belief.sum()
         return np.array([mean.real, mean.imag])
+
+
+def tracker_for(positions_m: np.ndarray, step_s: float, past_only: bool) -> Tracker:
+    """Fitting, mapping and each job of a cluster ask for the same one, so the last is kept."""
+    return _tracker(positions_m.astype(float).tobytes(), step_s, past_only)
+
+
+@lru_cache(1)
+def _tracker(positions: bytes, step_s: float, past_only: bool) -> Tracker:
+    return Tracker(np.frombuffer(positions).reshape(-1, 2), step_s, past_only)

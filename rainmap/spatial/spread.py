@@ -20,9 +20,21 @@ _MAX_VARIATION = 2.0
 _NORMAL_SCORES = np.linspace(-3, 3, 25)  # Of the quantiles that are kept.
 
 
-def error_scale(rate: np.ndarray, variance: np.ndarray, mean_rate: np.ndarray | float) -> np.ndarray:
+def error_scale(rate: np.ndarray, variance: np.ndarray, mean_rate: np.ndarray) -> np.ndarray:
     root = np.sqrt(rate + 0.1 * mean_rate)
-    return np.sqrt(variance * root) * root  # The power 0.75.
+    scale = np.sqrt(variance * root)
+    scale *= root  # The power 0.75.
+    return scale
+
+
+def station_statistics(rainfall: np.ndarray) -> np.ndarray:
+    """The mean and the deviation of each step's readings, as (2, step, 1). Too few are taken to vary by their mean."""
+    count = np.isfinite(rainfall).sum(axis=1, keepdims=True)
+    mean = np.nansum(rainfall, axis=1, keepdims=True, dtype=float) / count
+    deviation = np.sqrt(np.nansum((rainfall - mean) ** 2, axis=1, keepdims=True) / np.maximum(count - 1, 1))
+    return np.array(
+        [mean, np.where(count > 2, np.maximum(deviation, _MIN_DEVIATION * mean), mean)], np.float32
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,27 +92,29 @@ class Spread:
         return per_root, blended[0], blended[1:]
 
     def around(
-        self, rate: np.ndarray, variance: np.ndarray, station_rates: np.ndarray, mean_rate: float
+        self,
+        depth: np.ndarray,
+        variance: np.ndarray,
+        mean: np.ndarray,
+        deviation: np.ndarray,
+        *,
+        per_hour: float,
     ) -> "Errors":
-        """For one step. `station_rates` are its known readings."""
-        if self.rates_mm_h:
-            per_root, deviations, rows = self._tables
-            scale, bins = error_scale(rate, variance, mean_rate), (np.sqrt(rate) * per_root).astype(np.intp)
-            return Errors(rate, scale * deviations.take(bins, mode="clip"), (scale, bins, rows))
-        # With too few stations, rain is taken to vary by its mean.
-        deviation = (
-            max(station_rates.std(ddof=1), _MIN_DEVIATION * mean_rate)
-            if station_rates.size > 2
-            else mean_rate
-        )
-        return Errors(rate, np.sqrt(variance) * float(deviation), None)
+        """For (step, target) and the steps' `station_statistics`, all in mm a step, and so is the result."""
+        if not self.rates_mm_h:
+            return Errors(depth, np.sqrt(variance) * deviation, None)
+        per_root, deviations, rows = self._tables
+        scale = error_scale(depth, variance, mean)
+        bins = np.sqrt(depth * (per_hour * per_root**2)).astype(np.intp)
+        scale *= per_hour**-0.25  # What the scale of the rates comes to in mm.
+        return Errors(depth, scale * deviations.take(bins, mode="clip"), (scale, bins, rows))
 
 
 @dataclass(frozen=True)
 class Errors:
-    """The distribution of the true rate at each target of one step."""
+    """The distribution of the true depth by (step, target)."""
 
-    rate: np.ndarray
+    depth: np.ndarray
     deviation: np.ndarray
     table: tuple[np.ndarray, np.ndarray, np.ndarray] | None  # Scale, bin, and low, high and quantiles by bin.
 
@@ -113,14 +127,14 @@ class Errors:
         return np.maximum(-low, 0), np.maximum(high, 0)
 
     def drawn(self, scores: np.ndarray) -> np.ndarray:
-        """The rates at standard normal `scores`, which are (member, target)."""
+        """The depths at standard normal `scores`, which are (member, step, target)."""
         if self.table is None:
-            variation = np.minimum(self.deviation / np.maximum(self.rate, 1e-9), _MAX_VARIATION)
+            variation = np.minimum(self.deviation / np.maximum(self.depth, 1e-9), _MAX_VARIATION)
             log_variance = np.log1p(variation**2)
-            return self.rate * np.exp(np.sqrt(log_variance) * scores - log_variance / 2)
+            return self.depth * np.exp(np.sqrt(log_variance) * scores - log_variance / 2)
         scale, bins, quantiles = *self.table[:2], self.table[2][2:]
         last, bins = len(quantiles) - 1, np.minimum(bins, quantiles.shape[1] - 1)
         place = np.clip((scores - _NORMAL_SCORES[0]) / np.ptp(_NORMAL_SCORES) * last, 0, last - 1e-3)
         below = place.astype(np.intp)
         low, high = quantiles[below, bins], quantiles[below + 1, bins]
-        return np.maximum(self.rate + scale * (low + (place - below) * (high - low)), 0)
+        return np.maximum(self.depth + scale * (low + (place - below) * (high - low)), 0)

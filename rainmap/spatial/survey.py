@@ -113,6 +113,9 @@ class Survey:
                     push(self._samples, Sample(priority, depth**0.75, kept))
         self._limit = int(limit)
 
+    def __len__(self) -> int:
+        return len(self._samples)
+
     def _compare_classes(self, rainfall: np.ndarray) -> None:
         classes = rainfall[:, self._trusted], rainfall[:, ~self._trusted]
         both = np.isfinite(classes[0]).any(axis=1) & np.isfinite(classes[1]).any(axis=1)

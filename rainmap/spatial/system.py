@@ -1,22 +1,22 @@
 """The kriging system over stations and time lags, in its dual form.
 
-A *tap* is a run of lags whose readings are averaged, such as 4 to 10 minutes earlier. Each tap has its own
-unknown mean, so the weights of the present step sum to 1 and those of every other tap to 0. Neighbouring
-steps then move rain about within a step, but never from one step to another.
+Each tap has its own unknown mean, so the weights of the present step sum to 1 and those of every other tap
+to 0. Neighbouring steps then move rain about within a step, but never from one step to another.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
-from rainmap.spatial.instruments import Instruments
-from rainmap.spatial.kriging import patterns
+from rainmap.spatial.silence import Silence
+from rainmap.spatial.taps import TapReadings
 from rainmap.spatial.variogram import Variogram
 
-PRESENT = (range(1),)
-_MEAN_PRECISION = 1e-3  # Not quite 0, so that a tap may be silent altogether.
+_MEAN_VARIANCE = 1e3  # Not quite infinite, so that a tap may be silent altogether.
 _FARTHEST = 40.0  # In ranges. Beyond it single precision would slow down on subnormal numbers.
+_CACHED_VALUES = 2**16  # What stays in the processor's cache from one pass to the next.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,147 +24,124 @@ class Correlation:
     """``exp(-sqrt(|h - v u|² / range² + (u / lifetime)²))`` for an offset h and a time lag u."""
 
     variogram: Variogram
-    taps: tuple[range, ...] = PRESENT
-    step_s: float = 1.0
-    lifetime_s: float = 1.0
+    lifetime_s: float
     velocity_m_s: tuple[float, float] = (0.0, 0.0)
 
-    def between(
-        self, first_m: np.ndarray, first_s: np.ndarray, second_m: np.ndarray, second_s: np.ndarray
-    ) -> np.ndarray:
-        """In the precision of `second_m`. Positions must be near the origin for single precision."""
-        one, other = (
-            np.column_stack(
-                [(place - lag[:, None] * self.velocity_m_s) / self.variogram.range_m, lag / self.lifetime_s]
-            ).T.astype(second_m.dtype, order="C")
-            for place, lag in ((first_m, first_s), (second_m, second_s))
-        )
-        apart = np.subtract.outer(one[0], other[0])
-        apart *= apart
-        part = np.subtract.outer(one[1], other[1])
-        part *= part
-        apart += part
-        apart += np.subtract.outer(one[2], other[2] if second_s.any() else other[2, :1]) ** 2
-        np.minimum(np.sqrt(apart, out=apart), _FARTHEST, out=apart)
-        return np.exp(np.negative(apart, out=apart), out=apart)
+    def scaled(self, places_m: np.ndarray, lags_s: np.ndarray) -> np.ndarray:
+        """(3, n) coordinates whose distance is the exponent. Single precision, so keep near the origin."""
+        moved = (places_m - lags_s[:, None] * self.velocity_m_s) / self.variogram.range_m
+        return np.vstack([moved.T, lags_s / self.lifetime_s], dtype=np.float32, casting="same_kind")
 
 
-def tap_means(layers: np.ndarray, rows: np.ndarray, taps: tuple[range, ...]) -> np.ndarray:
-    """(layer, time, instrument) to (layer, row, tap, instrument). The first layer says what is unknown."""
-    means = np.empty((len(layers), rows.size, len(taps), layers.shape[2]))
-    for index, tap in enumerate(taps):
-        values = layers[:, rows[:, None] + np.array(tap)]
-        known = np.isfinite(values[0])
-        count = known.sum(axis=1)
-        means[:, :, index] = np.where(known, values, 0).sum(axis=2) / np.where(count > 0, count, np.nan)
-    return means
+def _correlations(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Between scaled coordinates. Without its third row, `other` is at no lag."""
+    result = np.empty((one.shape[1], other.shape[1]), np.float32)
+    height = max(1, _CACHED_VALUES // other.shape[1])
+    for first in range(0, len(result), height):
+        x, y, lag = one[:, first : first + height, None]
+        apart = np.subtract(x, other[0], out=result[first : first + height])
+        part = y - other[1]
+        np.square(apart, out=apart)
+        apart += np.square(part, out=part)
+        apart += np.square(lag - other[2] if len(other) > 2 else lag)
+        np.sqrt(apart, out=apart)
+        if apart.max() > _FARTHEST:
+            np.minimum(apart, _FARTHEST, out=apart)
+        np.exp(np.negative(apart, out=apart), out=apart)
+    return result
 
 
 class System:
-    """Inverted once for the `means` of several steps. Readings absent from some of them cost a small update."""
+    """Inverted once for several steps. Readings that are absent from some of them cost a small update."""
 
-    def __init__(self, instruments: Instruments, correlation: Correlation, means: np.ndarray) -> None:
-        self._instruments, self._correlation, taps = instruments, correlation, correlation.taps
-        self.tap, self.instrument = np.nonzero(np.isfinite(means[0]).any(axis=0))
-        self._origin_m = instruments.positions_m[0]
-        self._places_m = instruments.positions_m[self.instrument] - self._origin_m
-        self._lags_s = np.array([np.mean(tap) * correlation.step_s for tap in taps])[self.tap]
-        self.n_present = int((self.tap == 0).sum())
+    def __init__(self, readings: TapReadings, correlation: Correlation) -> None:
+        self.readings, self.correlation, variogram = readings, correlation, correlation.variogram
+        self._origin_m = readings.instruments.positions_m[0]
+        self._scaled = correlation.scaled(readings.places_m - self._origin_m, readings.lags_s)
+        n = len(readings)
 
-        known = np.isfinite(means[0])
-        self._known = known[:, self.tap, self.instrument]
-        self._level = np.nansum(means, axis=3) / np.maximum(known.sum(axis=2), 1)
-        self._anomaly = np.nan_to_num(means[:, :, self.tap, self.instrument] - self._level[:, :, self.tap])
+        alike = _correlations(self._scaled, self._scaled)
+        covariance = np.multiply(alike, variogram.sill - variogram.nugget, dtype=float)
+        if np.any(noise := readings.instruments.noise(readings.instrument, alike)):
+            covariance += variogram.sill * noise
+        covariance.flat[:: n + 1] += variogram.nugget / readings.n_averaged
+        for tap in readings.by_tap:
+            covariance[tap, tap] += _MEAN_VARIANCE
+        lower = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)[0]
+        self._root = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
+        half = lapack.dlauum(self._root, lower=True)[0]
+        self._precision = half + half.T
+        self._precision.flat[:: n + 1] /= 2
+        self._to_mean = _MEAN_VARIANCE * self._precision[readings.present].sum(axis=0)
 
-        nugget, sill = correlation.variogram.nugget, correlation.variogram.sill
-        alike = correlation.between(self._places_m, self._lags_s, self._places_m, self._lags_s)
-        covariance = (sill - nugget) * alike
-        covariance += sill * instruments.noise(self.instrument, alike)
-        covariance.flat[:: len(alike) + 1] += nugget / np.array([len(tap) for tap in taps])[self.tap]
-        lower = lapack.dpotri(lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)[0], lower=True)[0]
-        inverse = lower + lower.T
-        inverse.flat[:: len(alike) + 1] /= 2
-        in_tap = np.eye(len(taps))[self.tap]
-        spread = inverse @ in_tap
-        mean_covariance = np.linalg.inv(in_tap.T @ spread + _MEAN_PRECISION * np.eye(len(taps)))
-        self._to_mean, self._mean_variance = spread @ mean_covariance[0], mean_covariance[0, 0]
-        self._precision = inverse - spread @ mean_covariance @ spread.T
-
-        # A silent reading takes its own kriged value, which leaves it no weight.
-        self._gaps = []
-        for known, steps in patterns(self._known):
-            silent = np.flatnonzero(~known)
-            root = np.empty((0, 0))
-            if silent.size:
-                rows = self._precision[silent]
-                root = lapack.dtrtri(lapack.dpotrf(rows[:, silent], lower=True)[0], lower=True)[0]
-                self._anomaly[:, steps[:, None], silent] = -(self._anomaly[:, steps] @ rows.T) @ root.T @ root
-            self._gaps.append((steps, silent, root))
-        self.coefficients = self._anomaly @ self._precision
-        self.mean = self._level[:, :, 0] + self._anomaly @ self._to_mean
+        self._silence = Silence(readings.gaps, self._precision)
+        anomaly = self._silence.filled(readings.anomaly)
+        self.coefficients = anomaly @ self._precision  # (layer, step, reading)
+        self.mean = readings.level + anomaly @ self._to_mean
 
     def covariance_to(self, targets_m: np.ndarray, which: slice = slice(None)) -> np.ndarray:
-        """(reading, target), for the present step at the targets."""
-        variogram = self._correlation.variogram
-        covariance = self._correlation.between(
-            self._places_m[which],
-            self._lags_s[which],
-            (targets_m - self._origin_m).astype(np.float32),
-            np.zeros(len(targets_m)),
-        )
-        # On a station itself the map is its reading, or the mean of several.
-        on_station = covariance[: self.n_present] == 1
+        """(reading, target), for the present step at the targets. `which` must hold the present readings."""
+        variogram = self.correlation.variogram
+        targets = ((targets_m - self._origin_m) / variogram.range_m).T.astype(np.float32, order="C")
+        covariance = _correlations(self._scaled[:, which], targets)
+        present = covariance[self.readings.present.start - len(self.readings) :]
+        on_station = present == 1
         covariance *= variogram.sill - variogram.nugget
-        if on_station.any():
-            covariance[: self.n_present] += (
-                variogram.nugget * on_station / np.maximum(on_station.sum(axis=0), 1)
-            )
+        variogram.add_nugget(present, on_station)
         return covariance
 
+    @cached_property
+    def _single_root(self) -> np.ndarray:
+        return self._root.astype(np.float32, order="F")
+
     def variances(self, covariance: np.ndarray) -> np.ndarray:
-        """The kriging variance by (step, target), from `covariance_to`."""
-        to_mean = self._to_mean.astype(np.float32)
-        weights = self._precision.astype(np.float32) @ covariance
-        weights += to_mean[:, None]
-        explained = np.einsum("ij,ij->j", weights, covariance) + to_mean @ covariance
-        whole = np.maximum(self._correlation.variogram.sill + float(self._mean_variance) - explained, 0)
-        variances = np.empty((len(self._known), covariance.shape[1]), np.float32)
-        for steps, silent, root in self._gaps:
-            lost = root.astype(np.float32) @ weights[silent]
-            variances[steps] = whole + np.einsum("ij,ij->j", lost, lost)
+        """The kriging variance by (step, target), from `covariance_to`, which is overwritten."""
+        readings, root, to_mean = self.readings, self._single_root, self._to_mean.astype(np.float32)
+        sill = self.correlation.variogram.sill + _MEAN_VARIANCE * float(
+            1 - self._to_mean[readings.present].sum()
+        )
+        whole = sill - 2 * (to_mean @ covariance)
+        whitened = blas.strmm(1, root, covariance.T, side=1, lower=True, trans_a=True, overwrite_b=True).T
+        whole -= np.einsum("ij,ij->j", whitened, whitened)
+
+        variances = np.tile(np.maximum(whole, 0), (len(readings.known), 1))
+        if readings.gaps:
+            missed = np.flatnonzero(~readings.known.all(axis=0))
+            # The root is triangular and the present comes last, so its rows cost little. Only these are read.
+            whitened[missed] = root[missed[0] :, missed].T @ whitened[missed[0] :] + to_mean[missed, None]
+            self._silence.add_variance(variances, whitened)
         return variances
 
     def left_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Estimates (layer, step, instrument) and variances (step, instrument) of the present readings,
-        each made without anything that its own site ever reports (Dubrule 1983, doi:10.1007/BF01033232)."""
-        n = len(self.tap)
-        _, site, sizes = np.unique(
-            self._instruments.site[self.instrument], return_inverse=True, return_counts=True
-        )
-        order = np.argsort(site, kind="stable")
-        slot = np.empty(n, int)
-        slot[order] = np.arange(n) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        members = np.full((sizes.size, sizes.max()), -1)  # Each site's readings, padded.
-        members[site, slot] = np.arange(n)
-        whole = self._precision[members[:, :, None], members[:, None, :]]
+        each made without anything that its own place ever reports (Dubrule 1983, doi:10.1007/BF01033232)."""
+        readings, present = self.readings, self.readings.present
+        errors, variances = np.empty(self.coefficients.shape), np.empty(readings.known.shape)
+        losses = list(self._silence.losses())
+        for members in readings.by_place:
+            blocks = np.repeat(self._precision[members[:, None], members][:, :, None], len(variances), axis=2)
+            for steps, lost in losses:
+                lost = lost.take(members, axis=2)
+                blocks[:, :, steps] -= np.einsum("tmip,tmjp->ijtp", lost, lost)
+            diagonal = np.arange(len(members))
+            blocks[diagonal, diagonal] += ~readings.known[:, members].swapaxes(0, 1)
+            _invert(blocks)
+            errors[:, :, members] = np.einsum("ijtp,ltjp->ltip", blocks, self.coefficients[:, :, members])
+            variances[:, members] = blocks[diagonal, diagonal].swapaxes(0, 1)
 
-        blocks = np.empty((len(self._gaps), *whole.shape))
-        pattern = np.empty(len(self._known), int)
-        for index, (steps, silent, root) in enumerate(self._gaps):
-            lost = (root @ self._precision[silent]).T[members]
-            heard = self._known[steps[0]][members] & (members >= 0)
-            both = heard[:, :, None] & heard[:, None, :]
-            blocks[index] = np.where(both, whole - lost @ lost.transpose(0, 2, 1), np.eye(members.shape[1]))
-            pattern[steps] = index
-        present = slice(self.n_present)
-        rows = np.linalg.inv(blocks)[:, site[present], slot[present]][pattern]
-        errors = np.einsum("tik,ltik->lti", rows, self.coefficients[:, :, members[site[present]]])
-
-        estimates = np.full((*self.mean.shape, len(self._instruments)), np.nan)
-        variances = np.full(estimates.shape[1:], np.nan)
-        readings = self._anomaly[:, :, present] + self._level[:, :, :1]
-        estimates[:, :, self.instrument[present]] = np.where(
-            self._known[:, present], readings - errors, np.nan
+        found = np.full((len(errors) + 1, len(variances), len(readings.instruments)), np.nan)
+        estimates = readings.level[:, :, None] + readings.anomaly[:, :, present] - errors[:, :, present]
+        found[:, :, readings.instrument[present]] = np.where(
+            readings.known[:, present], [*estimates, variances[:, present]], np.nan
         )
-        variances[:, self.instrument[present]] = rows[:, np.arange(self.n_present), slot[present]]
-        return estimates, variances
+        return found[:-1], found[-1]
+
+
+def _invert(blocks: np.ndarray) -> None:
+    """Positive definite matrices along the first two axes, in place. LAPACK is slow for so many so small."""
+    for index in range(len(blocks)):
+        column = blocks[:, index].copy()
+        blocks[:, index], blocks[index, index] = 0, 1
+        blocks[index] /= column[index]
+        column[index] = 0
+        blocks -= column[:, None] * blocks[index]

@@ -21,6 +21,8 @@ from rainmap.spatial.fitting import blank_fit
 from rainmap.spatial.scores import scores
 from rainmap.spatial.survey import telling_steps
 from rainmap.spatial.targets import Targets
+from rainmap.spatial.variogram import number_places
+from rainmap.workflows.map_area import station_positions
 from rainmap.workflows.map_inputs import MapInputs, map_inputs, method_named
 
 logger = logging.getLogger(__name__)
@@ -45,6 +47,7 @@ def crossval(
 ) -> pd.DataFrame:
     """Hide each fold of stations from quality control, fitting and mapping, and predict it from the rest.
 
+    Stations within 50 m of each other are hidden together.
     Up to 1,000 wet steps are scored, zeros included, against the readings that pass quality control. Where
     three or more stations are gauges or calibrated, only those are scored. The options are those of `grid`.
 
@@ -62,9 +65,12 @@ def crossval(
         series, stations=stations, interval=interval, start=start, end=end, radar=radar
     ) as inputs:
         rows, observed = _truth(inputs, quality_control)
-        mapped = held_out(
-            inputs, rows, methods, folds=folds, past_only=past_only, quality_control=quality_control
-        )
+        fold = number_places(station_positions(inputs.series)) % folds
+        if not fold.any():
+            raise RainmapError(
+                "All stations stand at one place, so none can be left out. Check their positions."
+            )
+        mapped = held_out(inputs, rows, methods, fold, past_only=past_only, quality_control=quality_control)
         per_hour = HOUR_S / inputs.step_s
     scored = np.isfinite(observed) & np.isfinite(mapped).all(axis=(0, 1))
     truth = observed[scored] * per_hour
@@ -118,21 +124,20 @@ def held_out(
     inputs: MapInputs,
     rows: np.ndarray,
     methods: list[str],
+    fold: np.ndarray,
     *,
-    folds: int = 10,
     past_only: bool = False,
     quality_control: bool = True,
 ) -> np.ndarray:
     """(method, estimate | p05 | p95, row, station) in mm, at sorted steps of the series.
 
-    A station's fold is its number modulo `folds`.
+    The stations of each number in `fold` are hidden together.
     """
     lon, lat = inputs.series["lon"].values, inputs.series["lat"].values
-    crs, folds, names = local_crs(lon, lat), min(folds, lon.size), ("rainfall", *QUANTILES)
+    crs, folds, names = local_crs(lon, lat), np.unique(fold), ("rainfall", *QUANTILES)
     result = np.full((len(methods), len(names), rows.size, lon.size), np.nan)
-    with threadpool_limits(1, "blas"), progress("Cross-validating", folds) as advance:
-        for fold in range(folds):
-            hidden = np.arange(lon.size) % folds == fold
+    with threadpool_limits(1, "blas"), progress("Cross-validating", folds.size) as advance:
+        for hidden in folds[:, None] == fold:
             rest = replace(inputs, series=inputs.series.isel(station=~hidden))
             fits = rest.fits(methods, crs, past_only=past_only, quality_control=quality_control)
             record, targets = rest.record(fits[0], crs), Targets(*project(lon[hidden], lat[hidden], crs).T)
@@ -146,7 +151,7 @@ def held_out(
                     continue
                 readings = record.read(low, high, fields[0].margin)
                 for found, field in zip(result, fields, strict=True):
-                    for name, numbers, values in field.frames(readings, inside - readings.first):
+                    for name, numbers, values in field.rain_frames(readings, inside - readings.first):
                         if name in names:
                             found[names.index(name)][np.ix_(np.searchsorted(steps, numbers), hidden)] = values
             advance(1)

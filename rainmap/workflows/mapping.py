@@ -35,7 +35,7 @@ def mapped_frames(
         for name, steps, values in frames:
             yield Frame(name, steps - first, values)
             if name == "rainfall" and isinstance(values, np.ndarray):
-                advance(1)
+                advance(steps.size)
         advance(n_wet_steps == 0)
 
 

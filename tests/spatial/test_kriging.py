@@ -26,7 +26,7 @@ def test_estimates_and_variances_equal_pykrige(missing, nugget):
     stations, targets, rain = network(1, missing=missing)
     rain[2, 0] = np.nan  # One target lies on this station.
     variogram = Variogram(nugget=nugget, sill=1.2, range_m=3000)
-    (estimates,), variances, pattern = OrdinaryKriging(stations, targets, variogram).predict(rain)
+    (estimates,), variances = OrdinaryKriging(stations, targets, variogram).predict(rain)
     for step, readings in enumerate(rain):
         known = np.isfinite(readings)
         peer = PyKrige(
@@ -34,24 +34,24 @@ def test_estimates_and_variances_equal_pykrige(missing, nugget):
         )
         expected, expected_variance = peer.execute("points", *targets.T)
         np.testing.assert_allclose(estimates[step], expected, atol=1e-6, rtol=0)
-        np.testing.assert_allclose(variances[pattern[step]], expected_variance, atol=1e-6, rtol=0)
+        np.testing.assert_allclose(variances[step], expected_variance, atol=1e-6, rtol=0)
 
 
 def test_weights_that_wait_on_disk_give_the_same_map_on_every_call(monkeypatch):
     stations, targets, rain = network(2)
-    (expected,), expected_variances, _ = OrdinaryKriging(stations, targets, VARIOGRAM).predict(rain)
+    (expected,), expected_variances = OrdinaryKriging(stations, targets, VARIOGRAM).predict(rain)
     monkeypatch.setattr(kriging, "_TILE_VALUES", 250)
     monkeypatch.setattr(kriging, "_KEPT_BYTES", 5000)
     solver = OrdinaryKriging(stations, targets, VARIOGRAM)
     for _ in range(2):
-        (estimates,), variances, _ = solver.predict(rain)
+        (estimates,), variances = solver.predict(rain)
         np.testing.assert_allclose(estimates, expected, atol=1e-12)
         np.testing.assert_allclose(variances, expected_variances, atol=1e-12)
 
 
 def test_stations_at_one_place_are_averaged():
     stations = np.array([[0.0, 0], [0, 0], [90_000, 0]])
-    (estimates,), variances, _ = OrdinaryKriging(stations, stations[:1], VARIOGRAM).predict(
+    (estimates,), variances = OrdinaryKriging(stations, stations[:1], VARIOGRAM).predict(
         np.array([[1.0, 3, 50]])
     )
     assert estimates[0, 0] == pytest.approx(2)
@@ -61,13 +61,13 @@ def test_stations_at_one_place_are_averaged():
 def test_a_step_with_no_reading_is_unknown():
     stations, targets, rain = network(3)
     rain[1] = np.nan
-    (estimates,), variances, pattern = OrdinaryKriging(stations, targets, VARIOGRAM).predict(rain)
-    assert np.isnan(estimates[1]).all() and np.isnan(variances[pattern[1]]).all()
+    (estimates,), variances = OrdinaryKriging(stations, targets, VARIOGRAM).predict(rain)
+    assert np.isnan(estimates[1]).all() and np.isnan(variances[1]).all()
     assert np.isfinite(np.delete(estimates, 1, axis=0)).all()
 
 
 @given(st.integers(0, 10**6), st.floats(0, 1), st.floats(0.01, 100))
 def test_even_rain_is_conserved_whoever_reports(seed, missing, depth):
     stations, targets, rain = network(seed, missing=missing)
-    (estimates,), _, _ = OrdinaryKriging(stations, targets, VARIOGRAM).predict(rain * 0 + depth)
+    (estimates,), _ = OrdinaryKriging(stations, targets, VARIOGRAM).predict(rain * 0 + depth)
     np.testing.assert_allclose(estimates, depth, rtol=1e-9)

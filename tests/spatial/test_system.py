@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rainmap.spatial.instruments import Instruments
-from rainmap.spatial.methods import clipping_allowance
+from rainmap.spatial.spacetime import clipping_allowance
 from rainmap.spatial.system import Correlation, System
+from rainmap.spatial.taps import TapReadings
 from rainmap.spatial.variogram import Variogram
 
 RNG = np.random.default_rng(0)
@@ -21,11 +22,10 @@ INSTRUMENTS = Instruments(
     trusted=np.ones(10, bool),
     relative_error=np.zeros(10),
 )
+TAPS = (range(1), range(-2, -1), range(2, 3))
 LAGS_S = np.array([0, -120, 120])
 CORRELATION = Correlation(
     variogram=Variogram(nugget=0.2, sill=1.0, range_m=4000),
-    taps=(range(1), range(-2, -1), range(2, 3)),
-    step_s=60,
     lifetime_s=1500,
     velocity_m_s=(8, -3),
 )
@@ -50,7 +50,10 @@ def textbook(means, target_m):
 
 
 def test_the_shared_system_gives_each_steps_own_solution():
-    system, targets = System(INSTRUMENTS, CORRELATION, MEANS), RNG.uniform(0, 9000, (4, 2))
+    system, targets = (
+        System(TapReadings(INSTRUMENTS, MEANS, TAPS, 60), CORRELATION),
+        RNG.uniform(0, 9000, (4, 2)),
+    )
     covariance = system.covariance_to(targets)
     found = np.stack(
         [system.mean[0, :, None] + system.coefficients[0] @ covariance, system.variances(covariance)], -1
@@ -59,7 +62,7 @@ def test_the_shared_system_gives_each_steps_own_solution():
 
 
 def test_leaving_a_site_out_hides_all_its_instruments_at_all_lags():
-    (estimates,), variances = System(INSTRUMENTS, CORRELATION, MEANS).left_out()
+    (estimates,), variances = System(TapReadings(INSTRUMENTS, MEANS, TAPS, 60), CORRELATION).left_out()
     assert np.array_equal(np.isnan(estimates), np.isnan(MEANS[0, :, 0]))
     for step, instrument in np.argwhere(np.isfinite(estimates)):
         expected = textbook(np.where(SITE[instrument] == SITE, np.nan, MEANS[0, step]), PLACES[instrument])

@@ -303,7 +303,7 @@ def test_a_large_grid_stays_on_disk_and_dry_steps_take_little_of_it(tmp_path):
         (["--like", "bare.nc"], 1, "does not say where it lies"),
         (["--area", "bare.nc"], 1, "--area bare.nc"),
         (["--interval", "2min"], 2, "not a multiple"),
-        (["--radar", "stray.nc"], 1, "no one field of rain"),
+        (["--radar", "stray.nc"], 1, "is not a rain grid"),
         (["--radar", "absent/*.tif"], 2, "no radar at"),
         (["--fit", "stray.nc"], 1, "not a map's fit"),
         (["absent.nc"], 2, "no series at absent.nc"),

@@ -10,13 +10,7 @@ import xarray as xr
 
 from rainmap.core.time import format_instant
 from rainmap.spatial.fit import MapFit
-from rainmap.spatial.fitting import (
-    MAX_FAR_LAG_STATIONS,
-    MAX_SPACETIME_STEP_S,
-    MIN_STATIONS,
-    blank_fit,
-    usual_gap_m,
-)
+from rainmap.spatial.fitting import usual_fit
 from rainmap.spatial.readings import DAYS_JUDGED, Readings, Record
 from rainmap.workflows.grid import frozen_fit, grid
 from rainmap.workflows.map_area import choose_cells, station_positions
@@ -35,7 +29,7 @@ class Mapper:
         with map_inputs(layout) as inputs:
             frozen = frozen_fit(options["fit"], inputs, method) if "fit" in options else None
             cells = frozen.cells if frozen and frozen.cells and not where else choose_cells(layout, **where)
-            fit = frozen or _usual_fit(method or "spacetime", inputs.step_s, layout)
+            fit = frozen or usual_fit(method or "spacetime", inputs.step_s, station_positions(layout))
             screens = options.get("quality_control", fit.quality_control)
             self.fit: MapFit = replace(fit, past_only=True, quality_control=screens, cells=cells)
             # Quality control judges a station by its last fortnight, in which a day has 48 steps or more.
@@ -63,14 +57,3 @@ class Mapper:
     def write(self, series: xr.Dataset, start_s: float, end_s: float, out: Path) -> None:
         period = format_instant(start_s), format_instant(end_s)
         grid(series, fit=self.fit, start=period[0], end=period[1], quantiles=self._quantiles, out=out).close()
-
-
-def _usual_fit(method: str, step_s: float, layout: xr.Dataset) -> MapFit:
-    """Settings that rest on the stations' places alone."""
-    follows_storms = (
-        MIN_STATIONS <= layout.sizes["station"] <= MAX_FAR_LAG_STATIONS and step_s <= MAX_SPACETIME_STEP_S
-    )
-    method = "ordinary" if method == "spacetime" and not follows_storms else method
-    fit = blank_fit(method, step_s, past_only=True, quality_control=True)
-    reach_m = min(fit.variogram.range_m, usual_gap_m(station_positions(layout)))
-    return replace(fit, motion=method == "spacetime", reach_m=reach_m)
