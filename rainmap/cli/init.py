@@ -1,5 +1,6 @@
 """`rainmap init`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -23,5 +24,7 @@ def init(
     table = init(folder, out=out, timezone=timezone)
     note(format_table(table[["station", "audio", "gauge", "todo"]].head(_ROWS_SHOWN).replace("", "-")))
     note(f"Wrote {out}: {len(table):,} station{'s' * (len(table) != 1)}.")
+    if (table["audio"] != "").any() and (table["audio"] == "").any():
+        note("A gauge that stands beside a recorder can move into that recorder's row.")
     first = "Fill in the cells that `todo` names, then check it" if table["todo"].any() else "Check it"
-    note(f"{first}: rainmap inspect {out}")
+    note(f"{first}: rainmap inspect {shlex.quote(str(out))}")

@@ -1,7 +1,8 @@
 """`rainmap inspect`."""
 
+import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,7 +11,7 @@ from rainmap.cli.terminal import format_table, note
 if TYPE_CHECKING:
     import pandas as pd
 
-_FILES_SHOWN = 40
+_RECORDINGS_SHOWN, _LOGS_SHOWN = 20, 100
 _PATHS_PER_REASON = 5
 _JSON_ONLY = ("serial", "gain_db", "first_stamp", "last_stamp")
 
@@ -55,43 +56,28 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print a list with one object per file.")] = False,
 ) -> None:
     """Say what is read in recordings, gauge logs or a station table."""
-    from rainmap.workflows.inspect import TIME_FIELDS  # Deferred: loads pandas.
-    from rainmap.workflows.inspect import inspect as inspect_files
+    options = {name: value for name, value in locals().items() if name not in ("paths", "as_json")}
+    from rainmap.workflows.inspect import TIME_FIELDS, inspect  # Deferred: loads pandas.
 
-    files = inspect_files(
-        paths,
-        timezone=timezone,
-        tip_mm=tip_mm,
-        unit=unit,
-        column=column,
-        date_order=date_order,
-        kind=kind,
-        step=step,
-        stamp=stamp,
-        absent_rows=absent_rows,
-        sheet=sheet,
-        gauge_id=gauge_id,
-        force_timezone=force_timezone,
-        gain_db=gain_db,
-        sensor=sensor,
-        clock_shift_s=clock_shift_s,
-        exclude=exclude,
-    )
+    files = inspect(paths, **options)
     stations = files.attrs.pop("stations")  # pandas copies attrs at every step.
-    for name in TIME_FIELDS:
-        files[name] = _iso(files[name])
+    in_words = files.assign(**{name: _iso(files[name]) for name in TIME_FIELDS})
     if as_json:
-        _print_json(files)
+        _print_json(in_words)
     else:
-        _print_tables(files, stations)
+        _print_tables(files, in_words, stations)
     _note_reasons(files)
-    ok, warned, skipped = (
-        files["path"][files["outcome"] == word].nunique() for word in ("ok", "warned", "skipped")
+    used, warned, skipped = (
+        files["path"][files["outcome"].isin(words)].nunique()
+        for words in (("ok", "warned"), ["warned"], ["skipped"])
     )
-    used = files["path"][files["outcome"] != "skipped"].nunique()
     note(f"Files: {used:,} used, {warned:,} warned, {skipped:,} skipped.")
-    if skipped and not (ok or warned):
+    if skipped and not used:
         raise typer.Exit(1)
+    if len(paths) == 1 and paths[0].is_dir() and not as_json:
+        table = paths[0] / "stations.csv"
+        command = ["inspect", str(table)] if table.exists() else ["init", str(paths[0])]
+        note(f"Next: rainmap {shlex.join(command)}")
 
 
 def _iso(times: "pd.Series") -> "pd.Series":
@@ -113,27 +99,28 @@ def _print_json(files: "pd.DataFrame") -> None:
     typer.echo("[\n" + ",\n".join(map(json.dumps, objects)) + "\n]")
 
 
-def _print_tables(files: "pd.DataFrame", stations: list[dict[str, object]]) -> None:
-    import pandas as pd
-
+def _print_tables(files: "pd.DataFrame", in_words: "pd.DataFrame", stations: list[dict[str, Any]]) -> None:
+    from rainmap.reports import inspection
     from rainmap.workflows.inspect import FIELDS
 
-    tables = [pd.DataFrame(stations)] if stations else []
-    for kind, rows in files[~files["station"].isin({s["station"] for s in stations})].groupby("type"):
+    is_listed = files["station"].isin({station["station"] for station in stations})
+    tables = inspection.station_tables(files[is_listed], stations) if stations else []
+    for kind, rows in in_words[~is_listed & (files["outcome"] != "skipped")].groupby("type"):
+        if kind == "recording" and len(rows) > _RECORDINGS_SHOWN:
+            tables.append(inspection.folder_table(files.loc[rows.index]))
+            note(f"The {len(rows):,} recordings are shown by folder; --json lists each one.")
+            continue
+        if len(rows) > _LOGS_SHOWN:
+            note(f"Showing {_LOGS_SHOWN} of {len(rows):,} gauge logs; --json lists them all.")
         hidden = {*_JSON_ONLY, *(["clock_start"] if rows["start"].notna().all() else [])}
         shown = [
             name for name in ("station", *FIELDS[kind]) if name not in hidden and rows[name].notna().any()
         ]
-        if len(rows) > _FILES_SHOWN:
-            note(f"Showing the first and last of {len(rows):,} {kind} files; --json lists them all.")
-            rows = pd.concat([rows.head(_FILES_SHOWN // 2), rows.tail(_FILES_SHOWN // 2)])
-        tables.append(rows[["path", "start", "end", *shown, "outcome"]])
+        tables.append(rows[["path", "start", "end", *shown, "outcome"]].head(_LOGS_SHOWN))
     for table in tables:
-        # Positions and totals keep more digits than the terminal's tables give.
-        text = table.astype(object).map(
-            lambda v: "-" if pd.isna(v) else f"{v:.8g}" if isinstance(v, float) else v
-        )
-        typer.echo(format_table(text) + "\n")
+        typer.echo(format_table(inspection.as_text(table)) + "\n")
+    if centre := inspection.centre(stations):
+        note(f"The stations lie around {centre}. If that is wrong, lon and lat may be swapped.")
 
 
 def _note_reasons(files: "pd.DataFrame") -> None:

@@ -1,9 +1,10 @@
+import logging
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rainmap.cli.terminal import note
+from rainmap.cli.terminal import NoteHandler, note
 
 
 def run(
@@ -15,8 +16,22 @@ def run(
     out: Annotated[Path | None, typer.Option(help="Folder for results, in place of the recipe's.")] = None,
 ) -> None:
     """Run a whole pipeline from a recipe, redoing only what changed."""
+    from rainmap.workflows.recipe import as_keys
     from rainmap.workflows.run import run
 
+    told: set[str] = set()
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        """In a recipe's words, and once: each step that reads the stations' files warns of the same ones."""
+        record.msg, record.args = as_keys(record.getMessage()), ()
+        is_new = record.msg not in told
+        if record.levelno >= logging.WARNING and not watch:
+            told.add(record.msg)
+        return is_new
+
+    for handler in logging.getLogger("rainmap").handlers:
+        if isinstance(handler, NoteHandler):
+            handler.addFilter(is_shown)
     try:
         done = run(recipe, watch=watch, stations=stations, out=out)
     except KeyboardInterrupt:

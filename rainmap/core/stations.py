@@ -59,7 +59,6 @@ class Recording:
     sample_rate: int
     channels: int
     gain_db: float | None = None  # As its metadata states it, relative to the maker's usual setting.
-    serial: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,11 @@ from rainmap.core.buckets import BucketPath, in_bucket
 from rainmap.core.files import PathLike
 
 _SYSTEM_FOLDERS = {"$recycle.bin", "system volume information", "__macosx", "@eadir", "lost+found"}
+# Folders that part one station's files by day, card or kind, and so name no station.
+_SUBFOLDER = re.compile(
+    r"(?i)(?:19|20)\d\d(?:[-_.]?\d\d){0,2}(?:[-_T ].*)?|(?:sd|card|visit|deployment|download|folder)[-_ ]?(?:\d+|[a-d])"
+    r"|data\d*|dcim|stereo|sd|card|audio|wavs?|recordings?|sound|gauge|gage|rain|logs?"
+)
 
 
 def matches(path: PathLike) -> Iterator[Path]:
@@ -86,6 +91,23 @@ def _any_case(pattern: str, suffix: str) -> str:
     return pattern.removesuffix(suffix) + "".join(
         f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in suffix
     )
+
+
+def site_folder(folder: Path, root: Path) -> Path:
+    """The folder that stands for a station, above any for days or cards."""
+    parts = list(folder.relative_to(root).parts)
+    for at, part in enumerate(parts):
+        if re.fullmatch(r"(?:19|20)\d\d(?:[-_]\d\d)?", part) and all(map(str.isdigit, parts[at + 1 :])):
+            del parts[at:]  # Such as 2024/06/01.
+            break
+    # Directly under the root or in a collection, `card1` and `card2` are two stations.
+    while parts and _SUBFOLDER.fullmatch(parts[-1]):
+        if re.match(r"(?i)sd|card", parts[-1]) and (
+            len(parts) == 1 or re.fullmatch(r"(?i)(?:sd.?)?cards|audio|recordings", parts[-2])
+        ):
+            break
+        parts.pop()
+    return root.joinpath(*parts)
 
 
 def ending(name: str) -> str:

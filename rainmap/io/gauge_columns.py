@@ -126,11 +126,14 @@ def measure_of(log: LogTable, column: str, options: GaugeOptions) -> Measure:
     texts = [_REMARK.sub("", column), *log.unit_rows[column].to_numpy().ravel(), *log.sample[column][:20]]
     if options.unit != "tips" and any(_SCALED.search(text.lower()) for text in texts):
         raise Unstated(
-            f"{place} counts fractions. Set `unit` to tips, and `tip_mm` to the mm in one.", "unit"
+            f"{place} counts fractions. Set the station table's `unit` to tips, and `tip_mm` to the mm in one.",
+            "unit",
         )
     stated = None if options.unit == "tips" else next(filter(None, map(_unit_in, texts)), None)
     if stated and options.unit and options.unit != stated:
-        raise UsageError(f"{place} is in {stated}, but `unit` says {options.unit}. Correct one of them.")
+        raise UsageError(
+            f"{place} is in {stated}, but the station table's `unit` says {options.unit}. Correct one."
+        )
     # A logger set to scale its tips leaves fractions under the same name.
     is_count = rain.unit == "tips" and not any(
         re.search(r"[.,]\d*[1-9]", cell) for cell in log.sample[column]
@@ -140,14 +143,18 @@ def measure_of(log: LogTable, column: str, options: GaugeOptions) -> Measure:
     if not unit and options.tip_mm and options.kind == "tips":
         unit = "tips"
     if not unit:
-        raise Unstated(f"{place} states no unit. Set `unit` (--unit) to mm, in, mm/h, in/h or tips.", "unit")
+        raise Unstated(
+            f"{place} states no unit. Set the station table's `unit` to mm, in, mm/h, in/h or tips.", "unit"
+        )
 
     length, _, per = unit.partition("/")
     kind = options.kind or ("rate" if per else rain.kind)
     if kind == "tips" and rain.kind in ("cumulative", None):
         kind = rain.kind  # The user says what the gauge is; its column still counts up.
     if per and kind != "rate":
-        raise UsageError(f"{place} is in {unit}, but `kind` says {kind}. Correct one of them.")
+        raise UsageError(
+            f"{place} is in {unit}, but the station table's `kind` says {kind}. Correct one of them."
+        )
     if kind == "rate" and not per:
         unit += "/h"
     scale = tip_size_mm(place, options) if length == "tips" else _MM[length] * _PER_HOUR[per]
@@ -159,7 +166,7 @@ def measure_of(log: LogTable, column: str, options: GaugeOptions) -> Measure:
 def tip_size_mm(place: str, options: GaugeOptions) -> float:
     if not options.tip_mm:
         raise Unstated(
-            f"{place} counts tips, and does not state their size. Set `tip_mm` (--tip-mm): "
+            f"{place} counts tips, and does not state their size. Set the station table's `tip_mm`: "
             "0.2 for most metric buckets, 0.254 for 0.01 inch.",
             "tip_mm",
         )
@@ -169,7 +176,7 @@ def tip_size_mm(place: str, options: GaugeOptions) -> float:
 def _no_column(log: LogTable, problem: str) -> Unstated:
     return Unstated(
         f"{log.table.place} has {problem}. Its columns are {log.table.listing()}. "
-        "Name the one with the rain as `column` (--column).",
+        "Name the one with the rain as the station table's `column`.",
         "column",
     )
 

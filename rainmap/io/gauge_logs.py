@@ -142,7 +142,8 @@ def read_log(path: Path, station: Station, opened: LogTable | Network | None = N
         if not np.isfinite(amount[timed]).any():
             raise RainmapError(
                 f"{path}: the column {column!r} holds no rainfall (line {line[0]} has "
-                f"{log.column(column).loc[line[0]][:40]!r}). Name another as `column`, or export the log again."
+                f"{log.column(column).loc[line[0]][:40]!r}). "
+                "Name another as the station table's `column`, or export the log again."
             )
     caveats = (
         row_caveat(np.array(log.table.overlong), "more cells than the header"),
@@ -150,7 +151,8 @@ def read_log(path: Path, station: Station, opened: LogTable | Network | None = N
         row_caveat(line[bad_amount & timed], "a rainfall that is not a number"),
         row_caveat(
             line[np.isfinite(clock_s) & ~timed],
-            "a time that never occurs in its zone (if the logger keeps one offset all year, give that as `timezone`)",
+            "a time that never occurs in its zone",
+            "Taken as missing. If the logger keeps one offset all year, give that as the station table's `timezone`.",
         ),
         _frozen_caveat(log, rows, np.where(amount > 0, time_s, np.nan)),
     )
@@ -204,7 +206,7 @@ def _from_network(path: Path, network: Network, name: str, options: GaugeOptions
     step_s = float(network.edges_s[1] - network.edges_s[0])
     amount = network.rainfall_mm[:, names.index(found)].astype(float).round(5)
     if not np.isfinite(amount).any():
-        raise RainmapError(f"{path} has no readings for {found}. Check `gauge_id`, or remove the row.")
+        raise RainmapError(f"{path} has no readings for {found}. Check the station table's `gauge_id`.")
     return GaugeLog(
         path=path,
         family="NetCDF",
@@ -218,12 +220,14 @@ def _from_network(path: Path, network: Network, name: str, options: GaugeOptions
     )
 
 
-def _absent(path: object, name: str, names: Iterable[str]) -> Unstated:
+def _absent(path: object, name: str, names: Iterable[str], encoding: str = "utf_8") -> Unstated:
     names = list(names)
     listing = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
     none = f", and none called {name}" if name else ""
+    guessed = "" if encoding.startswith(("utf", "ascii")) else " If these are misspelt, save it as CSV UTF-8."
     return Unstated(
-        f"{path} holds several stations ({listing}){none}. Name one as `gauge_id` (--gauge-id).", "gauge_id"
+        f"{path} holds several stations ({listing}){none}. Name one as the station table's `gauge_id`.{guessed}",
+        "gauge_id",
     )
 
 
@@ -234,7 +238,7 @@ def _rows_of(log: LogTable, name: str) -> np.ndarray | slice:
         groups = log.rows_by_station(column)
         if found := name if name in groups else matching_name(name, groups):
             return groups[found]
-    raise _absent(log.table.place, name, stations_in(log))
+    raise _absent(log.table.place, name, stations_in(log), log.table.encoding)
 
 
 def _with_family(path: Path, log: LogTable, options: GaugeOptions, measure: Measure) -> GaugeOptions:
@@ -244,7 +248,7 @@ def _with_family(path: Path, log: LogTable, options: GaugeOptions, measure: Meas
         if not given[setting]:
             raise Unstated(
                 f"{path} is a {family.name} file, whose {setting} is kept in the model. "
-                f"Set `{setting}` (--{setting}) as the model has it.",
+                f"Set the station table's `{setting}` as the model has it.",
                 setting,
             )
     stamp = options.stamp or family.stamp or ("start" if log.stamps.are_starts else None)
@@ -254,7 +258,7 @@ def _with_family(path: Path, log: LogTable, options: GaugeOptions, measure: Meas
         and not log.stamps.text.head(500).str.contains(r":|\d{10}|[T_ ]\d{4}$|^\d{5}[.,]\d").any()
     ):
         raise Unstated(
-            f"{path} has dates without times. Set `stamp` (--stamp) to start if a row holds the "
+            f"{path} has dates without times. Set the station table's `stamp` to start if a row holds the "
             "rain of its date, or to end if it holds the rain up to the midnight at which that date begins.",
             "stamp",
         )
@@ -294,7 +298,7 @@ def _frozen_caveat(log: LogTable, rows: np.ndarray | slice, wet_s: np.ndarray) -
                 first, last = format_instant(wet_s[frozen].min()), format_instant(wet_s[frozen].max())
                 return (
                     f"{frozen.sum():,} wet rows, from {first} to {last}, have a weather code for snow or hail. "
-                    "They are counted; leave such periods out with `exclude`."
+                    "They are counted; leave such periods out with the station table's `exclude`."
                 )
     return ""
 
@@ -310,7 +314,7 @@ def _times(log: LogTable, rows: np.ndarray | slice, station: Station) -> tuple[n
             at = unreadable[0] if unreadable.size else 0
             raise RainmapError(
                 f"{place}, line {stamps.index[at]}: {stamps.iloc[at][:40]!r} is not a date and time. "
-                "Write times like 2024-06-01 12:05, or check `date_order`."
+                "Write times like 2024-06-01 12:05, or check the station table's `date_order`."
             )
     time_s = clock_s - offset_s
     local = is_read & np.isnan(offset_s)
@@ -318,7 +322,7 @@ def _times(log: LogTable, rows: np.ndarray | slice, station: Station) -> tuple[n
         return clock_s, time_s
     if local.sum() < 0.1 * np.isfinite(time_s).sum():  # Among stated offsets, these rows were cut short.
         return np.where(local, np.nan, clock_s), time_s
-    utc_s = log.to_utc(clock_s[local], np.arange(len(log.table.cells))[rows][local], station.timezone)
+    utc_s = log.to_utc(clock_s[local], local if isinstance(rows, slice) else rows[local], station.timezone)
     if utc_s is None:
         raise ZoneNeeded.for_row(
             station.place if station.row or station.gauge else place, f"the times in {Path(place).name}"

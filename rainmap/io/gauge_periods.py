@@ -80,7 +80,7 @@ def _kind(log: GaugeLog, time_s: np.ndarray, amount: np.ndarray) -> str:
     if log.measure.window_s and time_s.size > 1 and np.median(np.diff(time_s)) < 0.6 * log.measure.window_s:
         raise Unstated(
             f"{log.path}: the column {log.column!r} sums more time than lies between its rows. Name another as "
-            "`column`, or set `kind` (--kind) to depth if each row holds only the rain since the last.",
+            "the station table's `column`, or set `kind` to depth if each row holds only the rain since the last.",
             "column",
         )
     values = amount[np.isfinite(amount)]
@@ -101,8 +101,8 @@ def _kind(log: GaugeLog, time_s: np.ndarray, amount: np.ndarray) -> str:
         or (kind is None and (rises > 2 * falls or (rests > change.size / 2 and not falls)))
     ):
         raise Unstated(
-            f"{log.path}: the rain column hardly ever falls, so it may be a running total. Set `kind` (--kind) "
-            "to cumulative if so, or to depth if each row holds the rain of its own interval.",
+            f"{log.path}: the rain column hardly ever falls, so it may be a running total. Set the station table's "
+            "`kind` to cumulative if so, or to depth if each row holds the rain of its own interval.",
             "kind",
         )
     return "depth"
@@ -129,7 +129,8 @@ def _from_intervals(log: GaugeLog, kind: str, usual_step_s: float | None) -> Per
     step_s = options.step_s or (usual_step_s if time_s.size == 1 else None)
     if time_s.size == 1 and not step_s:
         raise Unstated(
-            f"{log.path} has one row, which does not show its interval. Give that as `step` (--step).", "step"
+            f"{log.path} has one row, which does not show its interval. Give that as the station table's `step`.",
+            "step",
         )
     if options.stamp == "start":
         start_s, end_s = time_s, time_s + _spans_s(-time_s[::-1], step_s, options)[::-1]
@@ -145,7 +146,7 @@ def _from_intervals(log: GaugeLog, kind: str, usual_step_s: float | None) -> Per
     elif not options.absent_rows and (amount > 0).all() and (start_s[1:] > end_s[:-1]).sum() >= 2:
         wet_only = (
             "It lists only wet rows, and the time between them is taken as unknown. "
-            "If that was dry, set `absent_rows` to dry, and give `step`."
+            "If that was dry, set the station table's `absent_rows` to dry, and give `step`."
         )
     return Periods(kind, start_s, end_s, depth_mm, (repeats, absurd, wet_only))
 
@@ -264,7 +265,7 @@ def _from_tips(
     silence = row_caveat(
         log.line[np.isin(log.time_s, time_s[1:][silent])],
         f"the first tip for over {counters.LONGEST_DRY_S // DAY_S} days",
-        "That time is taken as unknown; if the logger ran, set `absent_rows` to dry.",
+        "That time is taken as unknown; if the logger ran, set the station table's `absent_rows` to dry.",
     )
     end_s, minutes_mm = counters.tips_by_minute(time_s + log.lost_seconds, depth_mm, stopped | silent)
     return Periods(

@@ -15,6 +15,7 @@ from rainmap.io.folders import list_files
 from rainmap.io.gauge_logs import LOGGER_SUFFIXES, NETCDF_SUFFIXES, GaugeLog, Network, read_log
 from rainmap.io.gauge_periods import LATE, most_rain_mm, periods_of
 from rainmap.io.gauge_tables import LogTable
+from rainmap.io.station_settings import CHOICES
 from rainmap.io.table_text import WORKBOOK_SUFFIXES
 from rainmap.io.tables import Unstated
 from rainmap.io.timestamps import ZoneNeeded
@@ -63,11 +64,15 @@ class GaugeFile:
     tips: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
+    def report(self) -> FileReport:
+        return FileReport(self.path, "skipped" if self.error else "warned", self.reason)
+
+    @property
     def reason(self) -> str:
         if not self.error:
             return " ".join(self.caveats)
-        text, others = str(self.error), ", ".join(f"`{need}`" for need in self.needs[1:])
-        text += f" It also needs {others}." if others else ""
+        others = [f"`{n}`" + (f" ({', '.join(CHOICES[n])})" if n in CHOICES else "") for n in self.needs[1:]]
+        text = str(self.error) + (f" It also needs {' and '.join(others)}." if others else "")
         if not text.startswith(str(self.path)):
             return text
         rest = text.removeprefix(str(self.path))
@@ -99,14 +104,12 @@ def read_gauge(station: Station) -> tuple[GaugeRecord | None, list[FileReport]]:
     record, files = join_logs(examine_logs(list_log_files(station.gauge), station), station)
     if not files:
         return None, [
-            FileReport(station.gauge, "skipped", "It holds no gauge logs. Check the `gauge` column.")
+            FileReport(station.gauge, "skipped", "It holds no gauge logs. Check the station table's `gauge`.")
         ]
     for file in files:
         if record is None and isinstance(file.error, ZoneNeeded):
             raise file.error
-    return record, [
-        FileReport(f.path, "skipped" if f.error else "warned", f.reason) for f in files if f.reason
-    ]
+    return record, [file.report for file in files if file.reason]
 
 
 def examine_logs(
@@ -159,7 +162,10 @@ def _with_record(file: GaugeFile, usual_step_s: float | None) -> GaugeFile:
     known = np.isfinite(periods.depth_mm)
     if not known.any():
         return replace(
-            file, error=RainmapError(" ".join([*caveats, "No row is left. Check `column` and `unit`."]))
+            file,
+            error=RainmapError(
+                " ".join([*caveats, "No row is left. Check the station table's `column` and `unit`."])
+            ),
         )
     kept = slice(None) if known.all() else known
     record = gauge_record(

@@ -42,7 +42,7 @@ _OTHERS = (
 # Frontier Labs recorders leave an unfinished file under the bare name `data`.
 AUDIO_SUFFIXES = frozenset({*_LOSSLESS, *_OTHERS.split(), *VENDOR_SUFFIXES, SUFFIX, "data"})
 
-NO_ZONE = "Its start states no time zone. Give `timezone` (--timezone)."
+NO_ZONE = "Its start states no time zone. Set the station table's `timezone` to the zone of its clock."
 _EARLIEST_S = 978_307_200 + 86_400  # Clocks that were never set start in 1970, 1980, 2000 or on 2001-01-01.
 _AGREEING_S = 5.0
 _FULL_SAMPLE_RATE = 16_000
@@ -91,7 +91,6 @@ def find_recordings(station: Station) -> tuple[list[Recording], list[FileReport]
             sample_rate=file.sample_rate,
             channels=file.channels,
             gain_db=file.metadata.gain_db,
-            serial=file.metadata.serial and sys.intern(file.metadata.serial),
         )
         for file in usable_in_order(files)
         if file.stated and file.start_s is not None and file.duration_s
@@ -109,7 +108,7 @@ def find_recordings(station: Station) -> tuple[list[Recording], list[FileReport]
         reports += [FileReport(path, "skipped", str(error)) for path in zoneless]
     if not files:
         reports.append(
-            FileReport(station.audio, "skipped", "It holds no recordings. Check the `audio` column.")
+            FileReport(station.audio, "skipped", "It holds no recordings. Check the station table's `audio`.")
         )
     return recordings, reports
 
@@ -256,7 +255,9 @@ def _set_starts(files: list[AudioFile], station: Station) -> None:
             error_s = start_s + file.duration_s - file.metadata.created_s
             if _AGREEING_S < abs(error_s) < 86_400 and abs((error_s + 450) % 900 - 450) <= _AGREEING_S:
                 hours = round((file.stated.clock_s - start_s + error_s) / 900) / 4
-                file.caveats += (f"Its header puts its clock at UTC{hours:+g} h. Check `timezone`.",)
+                file.caveats += (
+                    f"Its header puts its clock at UTC{hours:+g} h. Check the station table's `timezone`.",
+                )
 
 
 def _timing_problem(
@@ -270,15 +271,15 @@ def _timing_problem(
     if stated.clock_s + shift_s < _EARLIEST_S:
         return (
             f"It is dated {format_instant(stated.clock_s)[:10]}, so the recorder's clock was never set. "
-            "Give the seconds to add as `clock_shift_s`, or put the true start in its name."
+            "Give the seconds to add as the station table's `clock_shift_s`, or put the true start in its name."
         )
     if stated.offset_s is None and not zone:
         return NO_ZONE
     if early_s != late_s:
         return (
             f"Its time {'occurs twice' if late_s > early_s else 'never occurs'} in {zone}, "
-            "as the clocks change. If the recorder keeps one offset all year, give that as `timezone`; "
-            "otherwise add the offset to the name, as in 20241027_023000+0200.wav."
+            "as the clocks change. If the recorder keeps one offset all year, give that as the station table's "
+            "`timezone`; otherwise add the offset to the name, as in 20241027_023000+0200.wav."
         )
     return None
 
@@ -303,7 +304,7 @@ def _note_duplicates(files: list[AudioFile], *, one_site: bool) -> None:
         if serial and first.metadata.serial not in (None, serial):
             file.caveats += (
                 f"Recorder {first.metadata.serial} covers the same time, which counts once. "
-                "If the two stand apart, give each its own row.",
+                "If the two stand apart, give each its own row in a station table.",
             )
         else:
             file.caveats += (f"It is a duplicate: it starts with {first.path}. That time counts once.",)

@@ -13,7 +13,7 @@ from rainmap.core.units import parse_duration_s
 from rainmap.io.tables import is_blank, name_key, parse_number
 from rainmap.io.timestamps import DATE_ORDERS
 
-_CHOICES = {
+CHOICES = {
     "unit": ("mm", "in", "mm/h", "in/h", "tips"),
     "date_order": DATE_ORDERS,
     "kind": ("depth", "rate", "cumulative", "tips"),
@@ -40,7 +40,7 @@ SETTINGS = (
     "gauge_id",
     "step",
     "exclude",
-    *_CHOICES,
+    *CHOICES,
     *_NUMBERS,
 )
 
@@ -48,7 +48,7 @@ SETTINGS = (
 def parse_settings(cells: Mapping[str, str]) -> dict[str, Any]:
     """Keyword arguments for `Station` from text by column name. A wrong value raises UsageError."""
     given = {name: text for name in SETTINGS if not is_blank(text := cells.get(name, "").strip())}
-    values: dict[str, Any] = {name: _choice(name, given[name]) for name in _CHOICES if name in given}
+    values: dict[str, Any] = {name: _choice(name, given[name]) for name in CHOICES if name in given}
     # 1,250 may be twenty minutes, and so may 1.250 in a table with decimal commas.
     grouping = "[,.]" if "," in cells.get("lon", "") else ","
     if re.fullmatch(rf"\D?[1-9]\d?\d?{grouping}\d{{3}}", shift := given.get("clock_shift_s", "")):
@@ -70,6 +70,15 @@ def parse_settings(cells: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
+def as_options(message: str, spelling: str = "--{}") -> str:
+    """Messages name the station table's columns. For a file that no table names, the remedy is an option."""
+    return re.sub(
+        rf"(?:the station table's )?`({'|'.join(SETTINGS)})`",
+        lambda name: spelling.format(name[1].replace("_", "-")),
+        message,
+    )
+
+
 def _zone(text: str) -> str:
     zone = text.replace("\u2212", "-")
     hours = parse_number(zone)
@@ -80,10 +89,10 @@ def _zone(text: str) -> str:
 
 
 def _choice(name: str, text: str) -> str:
-    for choice in _CHOICES[name]:
+    for choice in CHOICES[name]:
         if name_key(choice) == _SYNONYMS.get(name_key(text), name_key(text)):
             return choice
-    raise UsageError(f"{name} is {text!r}. Write {' or '.join(_CHOICES[name])}.")
+    raise UsageError(f"{name} is {text!r}. Write {' or '.join(CHOICES[name])}.")
 
 
 def _number(name: str, text: str) -> float:
@@ -111,7 +120,7 @@ def _period(text: str, zone: str | None) -> tuple[float, float]:
         start, end = (moment.replace(tzinfo=moment.tzinfo or parse_zone(zone)) for moment in (start, end))
     if not (start.tzinfo and end.tzinfo):
         raise UsageError(
-            f"exclude {text.strip()!r} states no time zone. Fill in `timezone`, or end each time in Z."
+            f"exclude {text.strip()!r} states no time zone. Set `timezone`, or end each time in Z."
         )
     if end <= start:
         raise UsageError(f"exclude {text.strip()!r} does not end after it starts. Write START/END.")

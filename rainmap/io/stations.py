@@ -39,11 +39,7 @@ _LARGEST_BYTES = 100 * MAX_STATIONS
 
 
 def read_stations(
-    source: PathLike | pd.DataFrame,
-    *,
-    need_files: bool = True,
-    timezone: str | None = None,
-    **defaults: str | None,
+    source: PathLike | pd.DataFrame, *, need_files: bool = True, timezone: str | None = None
 ) -> list[Station]:
     """Read and check a station table. One error lists every faulty row.
 
@@ -54,14 +50,33 @@ def read_stations(
         working folder.
     need_files
         Whether each row must name recordings or a gauge log that exist.
-    timezone, **defaults
-        The zone, and other optional columns as they would be typed, for rows that leave them blank.
+    timezone
+        The zone of rows that give none.
     """
-    given = {name: text for name, text in (defaults | {"timezone": timezone}).items() if text}
+    return _read(
+        source, {"timezone": timezone} if timezone else {}, need_files=need_files, need_positions=True
+    )
+
+
+def read_draft(source: PathLike | pd.DataFrame, defaults: dict[str, str]) -> list[Station]:
+    """A table that may still lack positions, which are then NaN, or may name no files at all.
+
+    `defaults` are optional columns, as they would be typed, for rows that leave them blank.
+    """
+    return _read(source, defaults, need_files=None, need_positions=False)
+
+
+def _read(
+    source: PathLike | pd.DataFrame, given: dict[str, str], *, need_files: bool | None, need_positions: bool
+) -> list[Station]:
     parse_settings(given | {"exclude": ""})  # A wrong option is no fault of a row.
     table, folder, row_word = _load(source)
     found = {name: column for name, names in COLUMNS.items() if (column := table.find(names))}
-    _check_columns(table, found, need_files)
+    if need_files is None:
+        need_files = any(
+            not is_blank(c) for name in ("audio", "gauge") if name in found for c in table.cells[found[name]]
+        )
+    _check_columns(table, found, need_files, need_positions or not need_files)
 
     stations: dict[str, Station] = {}
     problems = [
@@ -70,7 +85,10 @@ def read_stations(
         for line in table.overlong
     ]
     for number, *texts in table.cells[list(found.values())].itertuples(name=None):
-        cells, row = dict(zip(found, texts, strict=True)), f"{table.place}, {row_word} {number}"
+        cells, row = (
+            {"lon": "", "lat": ""} | dict(zip(found, texts, strict=True)),
+            f"{table.place}, {row_word} {number}",
+        )
         if _is_annotation(cells, first=number == table.cells.index[0], last=number == table.cells.index[-1]):
             continue
         cells |= {name: text for name, text in given.items() if is_blank(cells.get(name, ""))}
@@ -79,7 +97,7 @@ def read_stations(
         try:
             if key in stations:
                 raise UsageError(f"{stations[key].row} has the same name. Give each place its own.")
-            stations[key] = _station(cells, folder, row, need_files)
+            stations[key] = _station(cells, folder, row, need_files, need_positions)
         except UsageError as error:
             problems.append(f"{row} (station {key}): {error}" if key else f"{row}: {error}")
     if problems:
@@ -91,10 +109,10 @@ def read_stations(
         guessed := [name for name in stations if not name.isascii()]
     ):
         logger.warning(
-            "%s does not state its encoding, and is read as %s. If %r is misspelt, save it as CSV UTF-8.",
+            "%s does not state its encoding, and is read as %s. If %r is misspelt, save it as CSV UTF-8, with a BOM.",
             *(table.place, table.encoding, guessed[0]),
         )
-    _check_for_swapped_rows(list(stations.values()))
+    _check_for_swapped_rows([station for station in stations.values() if np.isfinite(station.lon)])
     return list(stations.values())
 
 
@@ -120,6 +138,10 @@ def _load(source: PathLike | pd.DataFrame) -> tuple[Table, Path, str]:
     if isinstance(source, pd.DataFrame):
         return _frame_table(source, "The station table"), Path(), "row"
     path = Path(source)
+    if path.is_dir():
+        table = path / "stations.csv"
+        remedy = f"Give {table}." if table.is_file() else f"Draft one with: rainmap init {path}"
+        raise UsageError(f"{path} is a folder, not a station table. {remedy}")
     if not path.is_file():
         raise UsageError(
             f"There is no station table at {path}. Give the path of a CSV, Excel, GeoJSON or GeoPackage file."
@@ -151,7 +173,11 @@ def _frame_table(frame: pd.DataFrame, place: str) -> Table:
     if frame.index.name and frame.index.name not in frame.columns:
         frame = frame.reset_index()
     if getattr(frame, "active_geometry_name", None) and frame.geometry.notna().any():
-        points = frame.geometry.where(frame.geometry.count_coordinates() == 1).representative_point()
+        for at in np.flatnonzero(frame.geometry.count_coordinates() > 1):
+            raise RainmapError(
+                f"{place}, feature {at + 1} is a {frame.geom_type.iloc[at]}. Give each station one point."
+            )
+        points = frame.geometry.where(~frame.geometry.is_empty).representative_point()
         if points.crs:
             points = points.to_crs(4326)
         positions = {name_key(name) for name in COLUMNS["lon"] + COLUMNS["lat"]}
@@ -169,8 +195,8 @@ def _as_text(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
 
 
-def _check_columns(table: Table, found: dict[str, str], need_files: bool) -> None:
-    missing = [name for name in ("station", "lon", "lat") if name not in found]
+def _check_columns(table: Table, found: dict[str, str], need_files: bool, need_positions: bool) -> None:
+    missing = [name for name in ("station", *("lon", "lat") * need_positions) if name not in found]
     if need_files and not {"audio", "gauge"} & set(found):
         missing.append("audio or gauge")
     if missing:
@@ -199,21 +225,32 @@ def _is_annotation(cells: dict[str, str], *, first: bool, last: bool) -> bool:
     return ((units or total) and not has_files) or not any(cells.values())
 
 
-def _station(cells: dict[str, str], folder: Path, row: str, need_files: bool) -> Station:
+def _station(cells: dict[str, str], folder: Path, row: str, need_files: bool, need_position: bool) -> Station:
     if not cells["station"]:
         raise UsageError("the station has no name. Give it one.")
+    if not (blank := [name for name in ("lon", "lat") if is_blank(cells[name])]):
+        lon, lat = _position(cells)
+    elif need_position:
+        raise UsageError(
+            f"{' and '.join(blank)} {'are' if blank[1:] else 'is'} blank. Write degrees, such as 13.405 or -33.87."
+        )
+    else:
+        lon = lat = np.nan
+    audio, gauge = (_path(name, cells.get(name, ""), folder, need_files) for name in ("audio", "gauge"))
+    if need_files and not (audio or gauge):
+        raise UsageError("both audio and gauge are blank. Fill in one, or remove the row.")
+    return Station(
+        name=cells["station"], lon=lon, lat=lat, audio=audio, gauge=gauge, row=row, **parse_settings(cells)
+    )
+
+
+def _position(cells: dict[str, str]) -> tuple[float, float]:
     lon, lat = _degrees("lon", cells["lon"], "EW"), _degrees("lat", cells["lat"], "NS")
     if abs(lat) > 90 or not -180 <= lon <= 360:
         swapped = abs(lon) <= 90 and abs(lat) <= 180
         remedy = "Are the two swapped?" if swapped else "Give WGS 84 degrees, or a vector file with its CRS."
         raise UsageError(f"lon {cells['lon']}, lat {cells['lat']} is no place on Earth. {remedy}")
-    audio, gauge = (_path(name, cells.get(name, ""), folder, need_files) for name in ("audio", "gauge"))
-    if need_files and not (audio or gauge):
-        raise UsageError("both audio and gauge are blank. Fill in one, or remove the row.")
-    lon = lon - 360 if lon > 180 else lon
-    return Station(
-        name=cells["station"], lon=lon, lat=lat, audio=audio, gauge=gauge, row=row, **parse_settings(cells)
-    )
+    return lon - 360 if lon > 180 else lon, lat
 
 
 def _degrees(name: str, text: str, hemispheres: str) -> float:
@@ -231,8 +268,7 @@ def _degrees(name: str, text: str, hemispheres: str) -> float:
         or signed_twice
         or not all(0 <= p < 60 for p in parts[1:])
     ):
-        stated = f"{name} is {text!r}" if text else f"{name} is blank (in a vector file: not one point)"
-        raise UsageError(f"{stated}. Write degrees, such as 13.405 or -33.87.")
+        raise UsageError(f"{name} is {text!r}. Write degrees, such as 13.405 or -33.87.")
     size = sum(abs(part) / 60**n for n, part in enumerate(parts))
     return -size if plain.startswith("-") or (side and side[0] == hemispheres[1]) else size
 

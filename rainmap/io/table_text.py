@@ -19,21 +19,22 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 _MOST_PACKED = 500  # The most repetitive real logs shrink to a three-hundredth.
 _ALWAYS_UNPACKED_BYTES = 50_000_000
-# Few, because a short file fits many. Chinese and Japanese code pages would claim `São João`.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp949"]
+# Unicode, and what Windows saves as. A short file fits many code pages, and a tie goes by name, so each that
+# would take a likelier one's files is left out: cp1250 would read `São João` as `Săo Joăo`.
+_ENCODINGS = (
+    "ascii utf_8 utf_16 utf_32 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp874 cp932 cp950 euc_kr gb2312"
+)
 
 
 def read_text(path: Path) -> tuple[str, str]:
     """A file's text, with plain line ends, and its encoding."""
-    # No threshold: names and codes look like a mess to it, which would rule out even valid UTF-8.
-    guesses = charset_normalizer.from_bytes(
-        _read_bytes(path), cp_isolation=_ENCODINGS, threshold=float("inf")
-    )
-    decoded = min(guesses, key=lambda guess: "utf_8" not in guess.could_be_from_charset, default=None)
+    # No threshold: names and codes look like a mess to it, which would overrule even a byte-order mark.
+    decoded = charset_normalizer.from_bytes(
+        _read_bytes(path), cp_isolation=_ENCODINGS.split(), threshold=float("inf")
+    ).best()
     if decoded is None:
         raise RainmapError(f"{path} is not text. Save it as CSV (UTF-8).")
-    text = str(decoded).lstrip("\ufeff")
-    text = text.replace("\0", "") if "\0" in text else text
+    text = str(decoded).lstrip("\ufeff").replace("\0", "")
     if not text or text.isspace():
         raise RainmapError(f"{path} is empty. Export or copy it again.")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, decoded.encoding
@@ -80,7 +81,8 @@ def read_sheets(path: Path, only: str | None) -> Iterator[tuple[str, str]]:
             names = [name for name in book.sheet_names if not only or name.strip().lower() == only.lower()]
             if not names:
                 raise RainmapError(
-                    f"{path} has no sheet called {only}. Set `sheet` to one of {', '.join(book.sheet_names)}."
+                    f"{path} has no sheet called {only}. "
+                    f"Set the station table's `sheet` to one of {', '.join(book.sheet_names)}."
                 )
             for name in names:
                 text = io.StringIO()

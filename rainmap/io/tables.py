@@ -163,9 +163,7 @@ def _best_sheet(path: Path, sheet: str | None, expect: Collection[str], timed: b
     best = [name for name in sheets if fit[name] == max(fit.values())]
     best = [name for name in best if not timed and name_key(name) == "stations"] or best
     if len(best) > 1:
-        remedy = (
-            "Name one as `sheet` (--sheet)." if timed else "Call the right one `stations`, or save it as CSV."
-        )
+        remedy = "Name one as the station table's `sheet`." if timed else "Save the right one as CSV."
         raise Unstated(f"{path} has several sheets that fit: {', '.join(best)}. {remedy}", "sheet")
     return sheets[best[0]]
 

@@ -29,8 +29,8 @@ class ZoneNeeded(Unstated):
     @classmethod
     def for_row(cls, place: str, subject: str) -> "ZoneNeeded":
         return cls(
-            f"{place}: {subject} state no time zone. Fill in the station table's `timezone` column, or pass "
-            "--timezone, with the zone that the clock was set to: UTC, Europe/Berlin or UTC+05:30, say."
+            f"{place}: {subject} state no time zone. Set the station table's `timezone` to the zone that the "
+            "clock was set to: UTC, Europe/Berlin or UTC+05:30, say."
         )
 
 
@@ -102,7 +102,7 @@ def _midnights_s(days: list[str], date_order: str | None, place: str) -> np.ndar
         for at in np.flatnonzero(np.nan_to_num(first) != np.nan_to_num(other)):
             raise Unstated(
                 f"{place}: the date {days[at].strip()!r} can be read in more than one order. "
-                f"Set `date_order` (--date-order) to {' or '.join(fitting)}.",
+                f"Set the station table's `date_order` to {' or '.join(fitting)}.",
                 "date_order",
                 fitting,
             )

@@ -19,6 +19,7 @@ from rainmap.core.stations import Station
 from rainmap.io.folders import list_files
 from rainmap.io.ledger import Ledger
 from rainmap.io.recordings import AUDIO_SUFFIXES, NO_ZONE, AudioFile, examine_audio, usable_in_order
+from rainmap.io.station_settings import as_options
 from rainmap.io.summaries import SUFFIX, write_summary
 from rainmap.io.system_clock import SystemClock
 from rainmap.workflows.listening import BadRecording, summary_of
@@ -64,7 +65,7 @@ def follow_folder(
                 if trouble is None:
                     logger.warning("%s Recordings wait until that is mended.", message)
                 trouble = message
-            if once and not any(not seen.has_grown for seen in follower.waiting.values()):
+            if once and all(seen.has_grown for seen in follower.waiting.values()):
                 break
             # A large archive is listed less often, so that listing takes a tenth of the time at most.
             until_s = clock.steady_s() + max(_PAUSE_S, 0 if once else 10 * follower.listing_s)
@@ -98,9 +99,8 @@ class _Follower:
     ) -> None:
         self._folder, self._station, self._front_end = folder, station, front_end
         self._out, self._ledger, self._clock = out, ledger, clock
-        self._skipped: dict[
-            Path, tuple[int, int, int]
-        ] = {}  # Tried again if they change, or after a restart.
+        # Tried again if they change, or after a restart.
+        self._skipped: dict[Path, tuple[int, int, int]] = {}
         self.waiting: dict[Path, _Seen] = {}
         self.n_written, self.listing_s = 0, 0.0
 
@@ -161,7 +161,7 @@ class _Follower:
             with tempfile.TemporaryDirectory() as no_cache:
                 summary = summary_of(file.path, self._front_end, Path(no_cache))
         except BadRecording as error:
-            logger.warning("Skipped %s: %s", file.path, error)
+            logger.warning("Skipped %s: %s", file.path, as_options(str(error)))
             self._skipped[file.path] = _version(status)
             return
         if not file.path.exists() or _version(file.path.stat()) != _version(status):
@@ -171,6 +171,8 @@ class _Follower:
             columns = columns | {"gain_db": np.full(len(summary), file.metadata.gain_db)}
         source = self._source(file.path)
         path = self._out / self._ledger.name_for(source, file.start_s)
-        write_summary(Summary(columns, file.caveats + summary.notes), self._front_end.settings, path)
+        # The notes are read far from here, where the station table can no longer change a summary's start.
+        notes = [as_options(caveat, "`rainmap record --{}`") for caveat in file.caveats]
+        write_summary(Summary(columns, (*notes, *summary.notes)), self._front_end.settings, path)
         self._ledger.mark_done(source, status)
         self.n_written += 1

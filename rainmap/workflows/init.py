@@ -3,18 +3,22 @@
 import logging
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from glob import escape
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, written_whole
 from rainmap.core.stations import Station
+from rainmap.core.units import DAY_S
+from rainmap.io.folders import site_folder
 from rainmap.io.gauge_logs import open_log, positions_in, stations_in
+from rainmap.io.gauge_tables import LogTable
 from rainmap.io.gauges import examine_logs, list_log_files
 from rainmap.io.recording_names import position_from_name, prefix_of
 from rainmap.io.recordings import NO_ZONE, examine_audio, list_audio_files
@@ -22,14 +26,10 @@ from rainmap.io.spreadsheets import FORMULA_STARTS
 from rainmap.io.station_settings import parse_settings
 from rainmap.io.stations import is_station_table
 from rainmap.io.tables import Unstated, name_key
+from rainmap.io.timestamps import DATE_ORDERS
 
 logger = logging.getLogger(__name__)
 
-# Folders that part one station's files by day, card or kind, and so name no station.
-_SUBFOLDER = re.compile(
-    r"(?i)(?:19|20)\d\d(?:[-_.]?\d\d){0,2}(?:[-_T ].*)?|(?:sd|card|visit|deployment|download|folder)[-_ ]?(?:\d+|[a-d])"
-    r"|data\d*|dcim|stereo|sd|card|audio|wavs?|recordings?|sound|gauge|gage|rain|logs?"
-)
 _COLLECTION = re.compile(
     r"(?i)(?:rain)?[-_ ]?(?:gauges|gages|loggers)|gauge[-_ ]?(?:logs|data)|data|logs|downloads"
 )
@@ -47,6 +47,17 @@ class _Row:
     position: tuple[float, float] | None = None
     gauge_id: str = ""
     needs: list[str] = field(default_factory=list)
+    date_order: str = ""
+    recorded_s: list[float] = field(default_factory=list)  # Some starts, by the recorder's clock.
+
+
+@dataclass(frozen=True)
+class _Log:
+    path: Path
+    stations: list[str]  # None unless it holds several.
+    needs: tuple[str, ...] = ()
+    positions: dict[str, tuple[float, float]] = field(default_factory=dict)
+    periods_s: dict[str, tuple[float, float]] = field(default_factory=dict)  # By date order, if several fit.
 
 
 def init(folder: PathLike, *, out: PathLike | None = None, timezone: str | None = None) -> pd.DataFrame:
@@ -74,7 +85,7 @@ def init(folder: PathLike, *, out: PathLike | None = None, timezone: str | None 
         raise UsageError(f"--out {out} is not a .csv file. The draft is CSV, which spreadsheets open.")
     parse_settings({"timezone": timezone or ""})
     rows = list(_recorder_rows(root))
-    _add_gauges(root, rows)
+    _add_gauges(Path(folder), rows)
     if not rows:
         raise RainmapError(f"{folder} holds no recordings and no gauge logs. Check the path.")
     _name_apart(rows)
@@ -85,35 +96,19 @@ def init(folder: PathLike, *, out: PathLike | None = None, timezone: str | None 
     return table
 
 
-def _site_folder(folder: Path, root: Path) -> Path:
-    """The folder that stands for a station, above any for days or cards."""
-    parts = list(folder.relative_to(root).parts)
-    for at, part in enumerate(parts):
-        if re.fullmatch(r"(?:19|20)\d\d(?:[-_]\d\d)?", part) and all(map(str.isdigit, parts[at + 1 :])):
-            del parts[at:]  # Such as 2024/06/01.
-            break
-    # Directly under the root or in a collection, `card1` and `card2` are two stations.
-    while parts and _SUBFOLDER.fullmatch(parts[-1]):
-        if re.match(r"(?i)sd|card", parts[-1]) and (
-            len(parts) == 1 or re.fullmatch(r"(?i)(?:sd.?)?cards|audio|recordings", parts[-2])
-        ):
-            break
-        parts.pop()
-    return root.joinpath(*parts)
-
-
 def _recorder_rows(root: Path) -> Iterator[_Row]:
     by_folder: dict[Path, list[Path]] = defaultdict(list)
     for path in list_audio_files(root):
         by_folder[path.parent].append(path)
     by_site: dict[Path, list[Path]] = defaultdict(list)
     for folder, paths in by_folder.items():
-        by_site[_site_folder(folder, root)] += paths
+        by_site[site_folder(folder, root)] += paths
+    above_sites = {parent for site in by_site for parent in site.parents}
     for site, paths in by_site.items():
         by_prefix: dict[str, list[Path]] = defaultdict(list)
         for path in paths:
             by_prefix[prefix_of(path.name)].append(path)
-        holds_sites = any(site in other.parents for other in by_site)
+        holds_sites = site in above_sites
         depth = "*/" * (len(paths[0].relative_to(site).parts) - 1) if holds_sites else "**/"
         if len(by_prefix) > 1 and "" not in by_prefix:
             for prefix, own in by_prefix.items():
@@ -124,80 +119,103 @@ def _recorder_rows(root: Path) -> Iterator[_Row]:
 
 def _recorder_row(name: str, audio: Path, paths: list[Path]) -> _Row:
     files = examine_audio(paths[:: max(1, len(paths) // _FILES_SAMPLED)], Station(name=name, lon=0, lat=0))
-    position = next(
-        filter(None, (f.metadata.position or position_from_name(f.path.name) for f in files)), None
+    return _Row(
+        name,
+        audio,
+        position=next(
+            filter(None, (f.metadata.position or position_from_name(f.path.name) for f in files)), None
+        ),
+        needs=["timezone"] * any(file.problem == NO_ZONE for file in files),
+        recorded_s=[file.stated.clock_s for file in files if file.stated],
     )
-    return _Row(name, audio, position=position, needs=["timezone"] * any(f.problem == NO_ZONE for f in files))
 
 
-def _add_gauges(root: Path, rows: list[_Row]) -> None:
-    recorders = {name_key(row.name): row for row in rows}
-
-    def add(
-        name: str, gauge: Path, needs: list[str], position: tuple[float, float] | None, gauge_id: str = ""
-    ) -> None:
-        words = [name, *re.split(r"[-_ ]", name)]
-        beside = next((recorders[key] for key in map(name_key, words) if key in recorders), None)
-        if beside is None or beside.gauge:
-            rows.append(beside := _Row(name))
-        beside.gauge, beside.position, beside.gauge_id = gauge, beside.position or position, gauge_id
-        beside.needs += [need for need in needs if need not in beside.needs]
-
-    singles: dict[tuple[Path, str], list[Path]] = defaultdict(list)
-    shared: dict[str, list[Path]] = defaultdict(list)
-    needs: dict[Path, list[str]] = {}
-    positions: dict[Path, dict[str, tuple[float, float]]] = {}
-    for path in list_log_files(root):
-        if is_station_table(path):
-            continue
+def _add_gauges(folder: Path, rows: list[_Row]) -> None:
+    root, recorders = folder.resolve(), {name_key(row.name): row for row in rows}
+    recorded_s = np.sort([start_s for row in rows for start_s in row.recorded_s])
+    paths = list_log_files(root)
+    n_below = Counter(parent for path in paths for parent in path.parents)
+    singles: dict[tuple[Path, str], list[_Log]] = defaultdict(list)
+    shared: dict[str, list[_Log]] = defaultdict(list)
+    for path in (path for path in paths if not is_station_table(path)):
         try:
-            names, needs[path], positions[path] = _survey(path)
+            log = _survey(path)
         except RainmapError as error:
-            logger.warning("Left out: %s", error)
+            logger.warning(
+                "Left out: %s", str(error).replace(str(path), str(folder / path.relative_to(root)))
+            )
             continue
-        for name in names:
-            shared[name].append(path)
-        if not names:
-            site = _site_folder(path.parent, root)
+        for name in log.stations:
+            shared[name].append(log)
+        if not log.stations:
+            site = site_folder(path.parent, root)
             is_own = site != root and not _COLLECTION.fullmatch(site.name)
-            singles[site, "" if is_own else _DATE_IN_NAME.sub("*", escape(path.stem))].append(path)
+            singles[site, "" if is_own else _DATE_IN_NAME.sub("*", escape(path.stem))].append(log)
 
-    for (site, pattern), paths in singles.items():
-        name = (
-            re.sub(r"\.(?:csv|dat|txt)$", "", _DATE_IN_NAME.sub("", paths[0].stem)).strip("-_ .")
-            if pattern
-            else site.name
-        )
-        unsaid = [need for path in paths for need in needs[path]]
-        add(
-            name or paths[0].stem,
-            _covering(paths),
-            list(dict.fromkeys(unsaid)),
-            positions[paths[0]].get(""),
-        )
-    for name, paths in shared.items():
-        add(name, _covering(paths), needs[paths[0]], positions[paths[0]].get(name), name)
+    gauges = [
+        (_name_of(logs[0].path) if pattern else site.name, "", logs)
+        for (site, pattern), logs in singles.items()
+    ]
+    for name, gauge_id, logs in gauges + [(name, name, logs) for name, logs in shared.items()]:
+        words = [name, *re.split(r"[-_ ]", name)]
+        row = next((recorders[key] for key in map(name_key, words) if key in recorders), None)
+        if row is None or row.gauge:
+            rows.append(row := _Row(name))
+        row.gauge, row.gauge_id = _covering([log.path for log in logs], n_below), gauge_id
+        row.position = row.position or logs[0].positions.get(gauge_id)
+        row.needs = list(dict.fromkeys([*row.needs, *(need for log in logs for need in log.needs)]))
+        if order := _order_meeting(logs, recorded_s):
+            logger.info(
+                "%s: `date_order` is set to %s, the only one that puts it beside the recordings.", name, order
+            )
+            row.date_order = order
+            row.needs.remove("date_order")
 
 
-def _survey(path: Path) -> tuple[list[str], list[str], dict[str, tuple[float, float]]]:
-    """A log's stations, the settings that it asks for, and its positions. Raises if it is no log of rain."""
+def _name_of(path: Path) -> str:
+    return re.sub(r"\.(?:csv|dat|txt)$", "", _DATE_IN_NAME.sub("", path.stem)).strip("-_ .") or path.stem
+
+
+def _survey(path: Path) -> _Log:
+    """Raises if it is no log of rain."""
     try:
         opened = open_log(path, None)
     except Unstated as error:
-        return [], [error.setting], {}
+        return _Log(path, [], (error.setting,))
     names = stations_in(opened)
     (file,) = examine_logs([path], Station(name=names[0] if names else "", lon=0, lat=0), opened)
     if file.error and not names and (not file.needs or "no rain column" in file.reason):
         raise file.error
-    return names, list(file.needs), positions_in(opened)
+    periods_s = {}
+    if "date_order" in file.needs and isinstance(opened, LogTable):
+        clocks_s = {order: opened.clock(order)[0] for order in DATE_ORDERS}
+        most = max(np.isfinite(clock_s).sum() for clock_s in clocks_s.values())
+        periods_s = {
+            o: (np.nanmin(s), np.nanmax(s)) for o, s in clocks_s.items() if np.isfinite(s).sum() == most
+        }
+    return _Log(path, names, file.needs, positions_in(opened), periods_s)
 
 
-def _covering(paths: list[Path]) -> Path:
-    """A file, folder or glob that stands for these logs, later downloads included where it can."""
+def _order_meeting(logs: list[_Log], recorded_s: np.ndarray) -> str | None:
+    """The one order of dates in which any of the logs ran on a day of the sorted recordings."""
+    orders = {
+        order
+        for log in logs
+        for order, (first_s, last_s) in log.periods_s.items()
+        if np.diff(np.searchsorted(recorded_s, [first_s - DAY_S, last_s + DAY_S]))[0]
+    }
+    return orders.pop() if len(orders) == 1 else None
+
+
+def _covering(paths: list[Path], n_below: Counter[Path]) -> Path:
+    """A file, folder or glob that stands for these logs, later downloads included where it can.
+
+    `n_below` counts the logs in each folder and its subfolders.
+    """
     if len(paths) == 1:
         return paths[0]
     folder = Path(os.path.commonpath(paths))
-    if list_log_files(folder) == sorted(paths, key=str):
+    if n_below[folder] == len(paths):
         return folder
     names = [path.name for path in paths]
     start, end = (os.path.commonprefix([name[::way] for name in names])[::way] for way in (1, -1))  # noqa: RUF071
@@ -238,6 +256,8 @@ def _as_table(rows: list[_Row], base: Path, timezone: str | None) -> pd.DataFram
         lon, lat = (f"{degrees:.6f}" for degrees in row.position) if row.position else ("", "")
         record = {"station": inert(row.name), "lon": lon, "lat": lat, "audio": relative(row.audio)}
         record |= {"gauge": relative(row.gauge), "timezone": zone} | dict.fromkeys(row.needs, "")
+        if row.date_order:
+            record["date_order"] = row.date_order
         if row.gauge_id not in ("", row.name):
             record["gauge_id"] = inert(row.gauge_id)
         records.append(record | {"todo": " ".join(["lon", "lat"] * (not row.position) + row.needs)})

@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,16 +15,17 @@ from rainmap.acoustics.frames import mix_down
 from rainmap.core.buckets import BucketPath, in_bucket
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
-from rainmap.core.stations import GaugeRecord, Station
-from rainmap.core.time import format_instant
+from rainmap.core.stations import Station
 from rainmap.io.audio import open_audio
 from rainmap.io.folders import ending, list_files, matches
 from rainmap.io.gauge_logs import open_log, stations_in
 from rainmap.io.gauges import LOG_SUFFIXES, GaugeFile, examine_logs, is_side_note, join_logs, list_log_files
 from rainmap.io.recordings import AUDIO_SUFFIXES, AudioFile, examine_audio, list_audio_files
-from rainmap.io.station_settings import parse_settings
-from rainmap.io.stations import is_station_table, read_stations
-from rainmap.series.gauges import depth_until_mm, typical_step_s
+from rainmap.io.station_settings import SETTINGS, as_options, parse_settings
+from rainmap.io.stations import is_station_table, read_draft
+from rainmap.series.gauges import typical_step_s
+from rainmap.series.stretches import Stretches
+from rainmap.workflows.station_checks import StationFiles, warn_of_network
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +58,7 @@ FIELDS = {
 
 TIME_FIELDS = ("start", "end", "clock_start", "first_stamp", "last_stamp")
 
-_FILES_SOUNDED = (
-    200  # Of a station's files with several channels, whose first second is checked for a dead one.
-)
+_FILES_SOUNDED = 200  # Of a station's files with several channels: these are checked for a dead one.
 
 Row = dict[str, Any]
 
@@ -88,7 +86,7 @@ def inspect(
     """Say what is read in recordings, gauge logs, folders or globs of them, or a station table.
 
     The options are the station table's columns of the same names. They apply to files given directly,
-    and to rows of a station table that leave them blank.
+    and to rows of a station table that leave them blank. The table may still lack positions.
 
     Returns
     -------
@@ -99,10 +97,8 @@ def inspect(
         ``attrs["stations"]`` lists the recordings and the gauge of each station.
     """
     given = {name: str(value) for name, value in locals().items() if name in SETTINGS and value is not None}
-    try:
-        loose = Station(name="", lon=np.nan, lat=np.nan, **parse_settings(given | {"exclude": ""}))
-    except UsageError as error:
-        raise UsageError(as_options(str(error))) from None
+    parse_settings({"timezone": "UTC"} | given)  # The zone of `exclude` may be a row's.
+    loose = Station(name="", lon=np.nan, lat=np.nan, **parse_settings(given | {"exclude": ""}))
     sources = [paths] if isinstance(paths, str | os.PathLike | pd.DataFrame) else list(paths)
 
     rows: list[Row] = []
@@ -114,30 +110,26 @@ def inspect(
             else _loose_rows(in_bucket(source) or Path(source), loose)
         )
         if found is None:
-            stations += _table_stations(source, given)
+            stations += read_draft(source, given)
         else:
-            rows += found
-    summaries: list[Row] = []
+            rows += (row | {"reason": row["reason"] and as_options(row["reason"])} for row in found)
+    summaries = []
     for station in stations:
-        audio, logs, record = _examine_station(station)
-        rows += [*audio, *logs]
-        summaries += _summarise(station, audio, logs, record)
+        audio = examine_audio(list_audio_files(station.audio), station) if station.audio else []
+        record, logs = join_logs(
+            examine_logs(list_log_files(station.gauge), station) if station.gauge else [], station
+        )
+        rows += [*_audio_rows(audio, station.name), *(_log_row(file, station.name) for file in logs)]
+        summaries.append(StationFiles.of(station, audio, len(logs), record))
+    warn_of_network(summaries)
 
     files = pd.DataFrame(rows, columns=[*COMMON_FIELDS, *FIELDS["recording"], *FIELDS["gauge"]])
     for name in TIME_FIELDS:
         milliseconds = (files[name].astype(float) * 1000).round().astype("Int64")
         files[name] = pd.to_datetime(milliseconds, unit="ms", utc=name != "clock_start")
     files = files.astype({"sample_rate": "Int64", "channels": "Int64"})
-    files.attrs["stations"] = summaries
+    files.attrs["stations"] = [row for found in summaries for row in found.rows()]
     return files
-
-
-def _table_stations(source: PathLike | pd.DataFrame, given: dict[str, Any]) -> list[Station]:
-    stations = read_stations(source, need_files=False, **given)
-    if any(station.audio or station.gauge for station in stations):
-        return read_stations(source, **given)
-    logger.info("The table places %d stations, and names no recordings or gauge logs.", len(stations))
-    return stations
 
 
 def _loose_rows(path: Path, loose: Station) -> list[Row] | None:
@@ -184,13 +176,6 @@ def _loose_log_rows(path: Path, loose: Station) -> list[Row]:
         names = []
     stations = [replace(loose, name=name) for name in names] or [loose]
     return [_log_row(examine_logs([path], one, opened)[0], one.name or None) for one in stations]
-
-
-def _examine_station(station: Station) -> tuple[list[Row], list[Row], GaugeRecord | None]:
-    audio = examine_audio(list_audio_files(station.audio), station) if station.audio else []
-    logs = examine_logs(list_log_files(station.gauge), station) if station.gauge else []
-    record, logs = join_logs(logs, station)
-    return _audio_rows(audio, station.name), [_log_row(f, station.name) for f in logs], record
 
 
 def _audio_rows(files: list[AudioFile], station: str | None) -> list[Row]:
@@ -244,63 +229,8 @@ def _log_row(file: GaugeFile, station: str | None) -> Row:
         "kind": file.kind,
         "total_mm": round(float(record.depth_mm.sum()), 6),
         "step_s": typical_step_s(record),
-        "coverage": _period(record.start_s, record.end_s)["coverage"],
+        "coverage": Stretches.of(record.start_s, record.end_s).coverage,
         "column": file.log.column,
         "unit": file.log.measure.unit,
         "resolution_mm": record.resolution_mm,
     }
-
-
-def _period(start_s: np.ndarray, end_s: np.ndarray) -> Row:
-    """The extent of stretches that may overlap, the share of it that they cover, and the longest gap."""
-    order = np.argsort(start_s, kind="stable")
-    start_s, reached_s = start_s[order], np.maximum.accumulate(end_s[order])
-    gaps_s = np.maximum(start_s[1:] - reached_s[:-1], 0)
-    return {
-        "start": format_instant(start_s[0]),
-        "end": format_instant(reached_s[-1]),
-        "coverage": round(float(1 - gaps_s.sum() / (reached_s[-1] - start_s[0])), 6),
-        "gaps": int(np.count_nonzero(gaps_s > 1)),
-        "longest_gap_s": round(float(gaps_s.max(initial=0))),
-    }
-
-
-def _summarise(
-    station: Station, audio: list[Row], logs: list[Row], record: GaugeRecord | None
-) -> Iterator[Row]:
-    heard = np.array([(row["start"], row["end"]) for row in audio if row["outcome"] != "skipped"])
-    sound = _period(*heard.T) if heard.size else {}
-    gauge = _period(record.start_s, record.end_s) if record else {}
-    overlap = {"overlap_s": _overlap_s(heard, record)} if record and heard.size else {}
-    sources = Counter(row["time_source"] for row in audio if row["outcome"] != "skipped")
-    place = {"station": station.name, "lon": station.lon, "lat": station.lat}
-    if station.audio:
-        yield (
-            place
-            | {"type": "recording", "files": len(audio)}
-            | sound
-            | overlap
-            | {"time_source": ", ".join(s for s, _ in sources.most_common()) or None}
-        )
-    if station.gauge:
-        total = {"total_mm": round(float(record.depth_mm.sum()), 6)} if record else {}
-        yield place | {"type": "gauge", "files": len(logs)} | gauge | total
-    if not (station.audio or station.gauge):
-        yield place
-    for path, rows, what in ((station.audio, audio, "recordings"), (station.gauge, logs, "gauge logs")):
-        if path and not rows:
-            logger.warning("%s: %s holds no %s.", station.place, path, what)
-    if overlap and not overlap["overlap_s"]:
-        logger.warning(
-            "%s: the recordings (%s to %s) and the gauge (%s to %s) never overlap. Check `timezone` and `date_order`.",
-            *(station.place, sound["start"], sound["end"], gauge["start"], gauge["end"]),
-        )
-
-
-def _overlap_s(heard: np.ndarray, record: GaugeRecord) -> float:
-    """How much of the recorded time the gauge covers."""
-    start_s, end_s = heard[np.argsort(heard[:, 0])].T
-    reached_s = np.maximum.accumulate(end_s)
-    start_s = np.maximum(start_s, np.append(-np.inf, reached_s[:-1]))
-    seconds = replace(record, depth_mm=record.end_s - record.start_s)
-    return round(float((depth_until_mm(seconds, reached_s) - depth_until_mm(seconds, start_s)).sum()), 3)

@@ -1,5 +1,6 @@
 """A recipe file, checked and turned into calls, before any work is done."""
 
+import re
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -68,12 +69,30 @@ class Recipe:
         return next(step for step in self.steps if step.name == name)
 
 
+def as_keys(message: str) -> str:
+    """A step's message names its command's options, which a recipe spells as keys. Whole commands stay."""
+
+    def key(match: re.Match[str]) -> str:
+        if not match["name"]:
+            return match[0]
+        return f"`{match['name'].replace('-', '_')}{' = false' if match['no'] else ''}`"
+
+    return re.sub(
+        r"\brainmap [a-z]+(?: [^\s`]+)? --[^`\n]*?(?:`|\. |$)|(?<![^\s(])--(?P<no>no-)?(?P<name>[a-z][a-z-]*)",
+        key,
+        message,
+        flags=re.M,
+    )
+
+
 @contextmanager
 def named_in_errors(place: str) -> Iterator[None]:
     try:
         yield
     except RainmapError as error:
-        raise (UsageError if isinstance(error, UsageError) else RainmapError)(f"{place}: {error}") from error
+        raise (UsageError if isinstance(error, UsageError) else RainmapError)(
+            f"{place}: {as_keys(str(error))}"
+        ) from error
 
 
 def read_recipe(path: PathLike, *, stations: PathLike | None = None, out: PathLike | None = None) -> Recipe:

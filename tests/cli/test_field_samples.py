@@ -114,9 +114,9 @@ def test_what_a_sample_cannot_tell_is_asked_for_by_name(cli, shared_data):
             # A Parsivel's intensity has one unit; 30 April, and a day after 12 June, have one order.
             if (setting, row["file"].split("/")[0]) in {("unit", "parsivel"), ("date_order", "hobo_resaved")}:
                 continue
-            assert f"`{setting}`" in cli("inspect", folder / row["file"], *fewer, status=1).stderr, row[
-                "file"
-            ]
+            assert (
+                as_options({setting: ""})[0] in cli("inspect", folder / row["file"], *fewer, status=1).stderr
+            ), row["file"]
 
 
 def test_estimate_keeps_every_samples_total(cli, shared_data, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,31 @@ def test_sound_and_gauge_that_never_meet_are_pointed_out(cli, site):
     assert "007" in result.stdout
     assert "never overlap" in result.stderr
     assert "never overlap" not in cli("inspect", "stations.csv", "--timezone", "+02").stderr
+
+
+def test_a_gauge_on_its_own_row_that_meets_no_recording_is_pointed_out_once(cli, site):
+    Path("stations.csv").write_text(
+        "station,lon,lat,audio,gauge\na,13.4,52.5,card,\nb,13.4,52.5,,gauge.csv\n"
+    )
+    stderr = cli("inspect", "stations.csv", "--timezone", "UTC").stderr
+    assert re.findall(r"station (.)\).*never overlap", stderr) == ["b"]
+    assert "52.50 N, 13.40 E" in stderr
+    assert "never overlap" not in cli("inspect", "stations.csv", "--timezone", "+02").stderr
+
+
+def test_many_recordings_are_shown_by_folder_and_a_stray_one_can_be_excluded(cli):
+    for card in ("north", "south"):
+        Path("cards", card, "20240601").mkdir(parents=True)
+        for minute in range(25):
+            soundfile.write(f"cards/{card}/20240601/20240601_12{minute:02}00Z.wav", np.zeros(16000), 16000)
+    soundfile.write("cards/north/20240520_090010Z.wav", np.zeros(16000), 16000)
+    shown = cli("inspect", "cards").stdout
+    assert re.search(r"south +25 2024-06-01 12:00 2024-06-01 12:24 1s every 1min +59s", shown)
+    assert re.search(r"north +26 2024-05-20 09:00 .* 12.1d", shown)
+    Path("s.csv").write_text("station,lon,lat,audio\nn,1,2,cards/north\ns,1,2,cards/south\n")
+    (period,) = re.findall(r"set `exclude` to (\S+)\.", cli("inspect", "s.csv").stderr)
+    assert period == "2024-05-20T09:00:00Z/2024-05-20T09:01:00Z"
+    assert "exclude" not in cli("inspect", "s.csv", "--exclude", period).stderr
 
 
 def test_exit_status_tells_a_wrong_call_from_an_unreadable_file(cli, site):

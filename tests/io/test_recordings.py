@@ -163,7 +163,6 @@ def test_gain_is_relative_to_medium_and_only_a_units_own_settings_apply(
         (tmp_path / "CONFIG.TXT").write_text(f"Device ID   : {config_serial}\nEnable low gain range  : Yes\n")
     (recording,), _ = find(tmp_path)
     assert recording.gain_db == pytest.approx(20 * np.log10(factor / 15), abs=0.01)
-    assert recording.serial == "24AA00000000000A"
 
 
 def test_a_change_of_gain_or_of_recorder_is_reported(tmp_path):

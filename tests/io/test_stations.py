@@ -110,14 +110,44 @@ def test_a_workbook_reads_like_a_csv(tmp_path):
 @given(
     st.lists(st.text("ãéüñØßłč北京雨서울東さМя°µ℃№㎡ -aZ1", min_size=1, max_size=8), min_size=1, max_size=3)
 )
-def test_names_in_utf_8_are_never_garbled(tmp_path_factory, texts):
+def test_names_in_excels_utf_8_are_never_garbled(tmp_path_factory, texts):
     names = [f"{n}{text}".strip() for n, text in enumerate(texts)]
     path = tmp_path_factory.getbasetemp() / "utf8.csv"
-    path.write_text("station,lon,lat\n" + "".join(f"{name},1,2\n" for name in names), encoding="utf-8")
+    path.write_text("station,lon,lat\n" + "".join(f"{name},1,2\n" for name in names), encoding="utf-8-sig")
     assert [station.name for station in read_stations(path, need_files=False)] == names
 
 
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("utf-8", "Łódź,São João,東京,Şişli"),
+        ("cp1252", "Müggelsee,São João,Nørrebro,Peñagrande"),
+        ("cp1251", "Арбат,Сокольники,Тушино,Парк Победы"),
+        ("cp1253", "Αθήνα,Πειραιάς,Καλλιθέα,Μαρούσι"),
+        ("cp1256", "القاهرة,الجيزة,المعادي,حلوان"),
+        ("cp932", "東京,さいたま,ポンプ場,第一小学校"),
+        ("gbk", "北京,天安门,奥体中心,一号泵站"),
+        ("cp950", "臺北,信義,文山,抽水站"),
+        ("cp949", "서울,강남,여의도,펌프장"),
+    ],
+)
+def test_names_are_read_as_windows_saves_them(tmp_path, encoding, names):
+    rows = "".join(f"{name},13.405,52.52\r\n" for name in names.split(","))
+    (tmp_path / "s.csv").write_bytes(f"station,lon,lat\r\n{rows}".encode(encoding))
+    assert ",".join(s.name for s in read_stations(tmp_path / "s.csv", need_files=False)) == names
+
+
+def test_a_folder_in_place_of_the_table_gets_the_next_step(read):
+    with pytest.raises(RainmapError, match="rainmap init"):
+        read_stations(read.folder)
+    read("station,lon,lat\na,1,2\n", need_files=False)
+    with pytest.raises(RainmapError, match=r"Give .*stations.csv"):
+        read_stations(read.folder)
+
+
 def test_a_guessed_encoding_is_pointed_out(tmp_path, caplog):
-    (tmp_path / "s.csv").write_text("station;lon;lat;audio\nSão João;1;2;cards\n", encoding="cp1252")
+    (tmp_path / "s.csv").write_text(
+        "station;lon;lat;audio\nSão João;1;2;a\nButantã;1;2;b\n", encoding="cp1252"
+    )
     assert read_stations(tmp_path / "s.csv", need_files=False)[0].name == "São João"
     assert "save it as CSV UTF-8" in caplog.text

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -53,10 +54,11 @@ def test_a_filled_in_draft_reaches_every_file_once(cli):
         "ch1": "lon lat timezone",
         "007": "lon lat timezone",
         "São João": "lon lat timezone",
-        "weir": "lon lat tip_mm date_order timezone",
+        "weir": "lon lat tip_mm timezone",
         "x": "",
         "y": "",
     }
+    assert table.loc["weir", "date_order"] == "dmy"  # In January and February nothing was recorded.
     assert table.loc["field", ["lon", "lat"]].astype(float).tolist() == [152.8808, -27.3888]
 
     table.assign(lon=1, lat=2, timezone="UTC", tip_mm=0.2, date_order="dmy").to_csv("field/stations.csv")
@@ -64,6 +66,24 @@ def test_a_filled_in_draft_reaches_every_file_once(cli):
     assert (files["outcome"] == "ok").all()
     counts = {"field": 1, "ch1": 1, "ch10": 1, "007": 4, "São João": 3, "weir": 1, "x": 1, "y": 1}
     assert files["station"].value_counts().to_dict() == counts
+
+
+def test_an_order_of_dates_that_the_recordings_do_not_settle_is_left_to_the_user(cli):
+    put("a/20230101_120000.wav")
+    put("weir.csv", "time,rain_mm\n01/06/2024 12:00Z,1\n02/06/2024 12:00Z,0\n")
+    assert drafted(cli).loc["weir", ["date_order", "todo"]].tolist() == ["", "lon lat date_order"]
+
+
+def test_a_fresh_draft_is_inspected_and_its_missing_positions_are_named(cli):
+    put("roof/20240601_120000.wav")
+    put("park/20240601_120000Z [52.5000+13.4000].wav")
+    put("weir.csv", PLAIN)
+    drafted(cli)
+    result = cli("inspect", "field/stations.csv")
+    assert "No position for roof, weir." in result.stderr
+    assert re.search(r"roof +1 +2024-06-01 12:00\?", result.stdout)  # By its own clock.
+    assert re.search(r"weir .* 1\.6 ", result.stdout)
+    assert "lon and lat are blank" in cli("estimate", "--stations", "field/stations.csv", status=1).stderr
 
 
 def test_cards_and_logs_under_a_sites_folder_are_one_row(cli):

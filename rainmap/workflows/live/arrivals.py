@@ -204,9 +204,7 @@ class GaugeWatch:
         files = kept | {file.path: file for file in examine_logs(again, self._station)}
         self._versions, self._files = versions, files
         record, joined = join_logs([files[path] for path in versions], self._station)
-        self._report(
-            [FileReport(f.path, "skipped" if f.error else "warned", f.reason) for f in joined if f.reason]
-        )
+        self._report([file.report for file in joined if file.reason])
         if record is None:
             return
         rows = np.column_stack([record.start_s, record.end_s, record.depth_mm])

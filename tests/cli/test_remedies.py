@@ -1,0 +1,79 @@
+"""A message's remedy works in the command that printed it."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from rainmap.workflows.recipe import as_keys
+
+ROWS = "2024-06-01T12:05Z,{}\n2024-06-01T12:10Z,{}\n"
+LOGS = {
+    "unit=mm": "time,rain\n" + ROWS.format(1, 0),
+    "tip_mm=0.2": "time\n2024-06-01T12:05:07Z\n2024-06-01T12:11:31Z\n",
+    "column=rain_east_mm": "time,rain_west_mm,rain_east_mm\n" + ROWS.format("1,2", "0,0"),
+    "timezone=UTC": "time,rain_mm\n" + ROWS.format(1, 0).replace("Z", ""),
+    "date_order=dmy": "time,rain_mm\n01/06/2024 12:05Z,1\n01/06/2024 12:10Z,0\n",
+    "step=5min": "time,rain_mm\n2024-06-01T12:05Z,1\n",
+    "kind=cumulative": "time,rain_total_mm\n" + ROWS.format(1, 2),
+    "stamp=start": "date (UTC),rain_mm\n2024-06-01,1\n2024-06-02,0\n",
+}
+OPTION = re.compile(r"(?<!\S)--[a-z]")
+
+
+def table(**cells):
+    cells = {"station": "a", "lon": 1, "lat": 2} | cells
+    Path("stations.csv").write_text(",".join(cells) + "\n" + ",".join(map(str, cells.values())) + "\n")
+
+
+@pytest.mark.parametrize("remedy", LOGS)
+def test_a_log_asks_for_a_column_in_a_table_and_for_an_option_by_itself(cli, remedy):
+    setting, value = remedy.split("=")
+    option = f"--{setting.replace('_', '-')}"
+    Path("log.csv").write_text(LOGS[remedy])
+    alone = cli("inspect", "log.csv", status=1).stderr
+    assert option in alone
+    assert "station table" not in alone
+    cli("inspect", "log.csv", option, value)
+
+    table(gauge="log.csv")
+    for command in (["estimate", "--stations"], ["inspect"]):
+        told = cli(*command, "stations.csv", status=1).stderr
+        assert f"the station table's `{setting}`" in told
+        assert not OPTION.search(told)
+    table(gauge="log.csv", **{setting: value})
+    cli("inspect", "stations.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"), [("20240601_120000", "timezone"), ("19700101_000012Z", "clock_shift_s")]
+)
+def test_a_recording_asks_for_a_column_in_a_table_and_for_an_option_by_itself(cli, name, setting):
+    Path("card").mkdir()
+    soundfile.write(f"card/{name}.wav", np.zeros(16000), 16000)
+    assert f"--{setting.replace('_', '-')}" in cli("inspect", "card").stderr
+    table(audio="card")
+    Path("live.toml").write_text('stations = "stations.csv"\n[live]\n')
+    for command in (["estimate", "--stations", "stations.csv"], ["run", "live.toml"]):
+        told = cli(*command, status=1).stderr
+        assert f"the station table's `{setting}`" in told
+        assert not OPTION.search(told)
+
+
+def test_a_steps_error_names_the_recipes_key(cli):
+    Path("log.csv").write_text("time,rain_mm\n" + ROWS.format(1, "wet"))
+    table(gauge="log.csv")
+    Path("r.toml").write_text('stations = "stations.csv"\n[estimate]\nmin_coverage = 2\n')
+    told = cli("run", "r.toml", status=2).stderr
+    assert "`min_coverage`" in told
+    assert not OPTION.search(told)
+
+
+def test_whole_commands_and_names_with_dashes_stay_as_they_are():
+    kept = "a--b.csv is wrong. Run `rainmap grid --area X` or rainmap estimate --interval 5min. "
+    assert (
+        as_keys(kept + "Use --no-quality-control (--max-gap).")
+        == kept + "Use `quality_control = false` (`max_gap`)."
+    )
