@@ -4,7 +4,6 @@ from typing import Annotated
 import typer
 
 from rainmap.cli.export import GridCrs, Layer, NameColumn
-from rainmap.cli.terminal import format_table
 
 
 def events(
@@ -12,6 +11,7 @@ def events(
     catchments: Annotated[Path | None, typer.Option(help="Polygons to average a grid over.")] = None,
     name_column: NameColumn = None,
     layer: Layer = None,
+    crs: Annotated[str | None, typer.Option(help="The catchments' CRS, if their file states none.")] = None,
     grid_crs: GridCrs = None,
     gap: Annotated[str, typer.Option(help="This long without rain ends a storm.")] = "1h",
     min_depth_mm: Annotated[float, typer.Option(help="Rain makes a storm only where it reaches this.")] = 0.5,
@@ -28,7 +28,6 @@ def events(
     elif table.empty:
         typer.echo(f"No storm reaches {min_depth_mm:g} mm.")
     else:
-        for event, rows in table.groupby("event"):
-            start, end = rows["start"].iloc[0], rows["end"].iloc[0]
-            typer.echo(f"Storm {event}: {start:%Y-%m-%d %H:%M %Z} to {end:%Y-%m-%d %H:%M %Z}")
-            typer.echo(format_table(rows.drop(columns=["event", "start", "end"]).round(2)) + "\n")
+        from rainmap.reports.events import describe_storms
+
+        typer.echo("\n".join(describe_storms(table)))

@@ -3,17 +3,18 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
-from rainmap.cli.options import End, Start
-
 
 def plot(
     source: Annotated[
         Path | None, Argument(help="A grid or a station series. [default: grid.nc, or else series.nc]")
     ] = None,
-    start: Start = None,
-    end: End = None,
+    start: Annotated[str | None, Option(help="From this time, such as 2024-06-01T12:00.")] = None,
+    end: Annotated[str | None, Option(help="Up to this time.")] = None,
     station: Annotated[
         list[str] | None, Option(help="A station of a series to draw; may be repeated.")
+    ] = None,
+    timezone: Annotated[
+        str | None, Option(help="The zone of the picture's times, and of those above. [default: UTC]")
     ] = None,
     out: Annotated[
         Path | None,
@@ -25,5 +26,5 @@ def plot(
 
     only_series = Path("series.nc").exists() and not Path("grid.nc").exists()
     source = source or Path("series.nc" if only_series else "grid.nc")
-    plot(source, out=out, start=start, end=end, station=station)
+    plot(source, out=out, start=start, end=end, station=station, timezone=timezone)
     echo(f"Wrote {out or default_picture(source)}.")

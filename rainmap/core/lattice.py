@@ -1,22 +1,24 @@
 """Where the cells of any raster lie: a rain grid's, a DEM's or an export's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from pyproj import CRS
+from pyproj import CRS, Transformer
 
 _EARTH_RADIUS_M = 6_371_007.2
+
+
+def is_same_crs(one: CRS | None, other: CRS | None) -> bool:
+    """One that is unstated is taken to be the other."""
+    return one is None or other is None or one.equals(other, ignore_axis_order=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Lattice:
     """Equal rectangles in the units of `crs`, numbered row by row from the south-west corner."""
 
-    crs: "CRS | None"  # None where a file does not say; its units are then taken as metres.
+    crs: CRS | None  # None where a file does not say; its units are then taken as metres.
     west: float
     south: float
     dx: float
@@ -26,7 +28,7 @@ class Lattice:
 
     @classmethod
     def covering(
-        cls, bounds: Sequence[float], crs: "CRS | None", size: float, origin: Sequence[float] = (0, 0)
+        cls, bounds: Sequence[float], crs: CRS | None, size: float, origin: Sequence[float] = (0, 0)
     ) -> "Lattice":
         """Square cells over (west, south, east, north), with edges a whole number of cells from the origin."""
         edges = (np.reshape(bounds, (2, 2)) - origin) / size
@@ -57,8 +59,6 @@ class Lattice:
 
     def lon_lat(self) -> tuple[np.ndarray, np.ndarray]:
         """Of each cell's centre, by (y, x)."""
-        from pyproj import Transformer
-
         return Transformer.from_crs(self.crs, 4326, always_xy=True).transform(*np.meshgrid(self.x, self.y))
 
     @property
@@ -83,11 +83,34 @@ class Lattice:
         factor = 1.0 if self.crs is None else self.crs.axis_info[0].unit_conversion_factor
         return factor * _EARTH_RADIUS_M if self.is_geographic else factor
 
+    @property
+    def cell_size_m(self) -> float:
+        """The side of a square as large as the middle cell."""
+        return float(np.sqrt(self.areas_m2(np.array([self.size // 2]))[0]))
+
     def areas_m2(self, cells: np.ndarray) -> np.ndarray:
         area = np.full(cells.shape, self.dx * self.dy * self.unit_m**2)
         if self.is_geographic:
             area *= np.cos(np.radians(self.south + (cells // self.nx + 0.5) * self.dy))
         return area
+
+    def locator(self, crs: CRS | None) -> Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        """A function from points in `crs` to columns and rows, counted from the south-west corner."""
+        transformer = (
+            None if is_same_crs(crs, self.crs) else Transformer.from_crs(crs, self.crs, always_xy=True)
+        )
+        middle = self.west + self.nx * self.dx / 2
+
+        def locate(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            if transformer is not None:
+                x, y = transformer.transform(x, y)
+            # What a projection cannot place lies far outside.
+            x, y = (np.nan_to_num(axis, nan=1e12, posinf=1e12, neginf=1e12) for axis in (x, y))
+            if self.is_geographic:
+                x = (x - middle + 180) % 360 - 180 + middle
+            return (x - self.west) / self.dx, (y - self.south) / self.dy
+
+        return locate
 
     def meets(self, bounds: tuple[float, float, float, float]) -> bool:
         west, south, east, north = self.bounds

@@ -18,7 +18,7 @@ from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.lattice import Lattice
 from rainmap.io.swmm_models import is_swmm_model, read_subcatchments
-from rainmap.io.tables import name_key
+from rainmap.io.table_headers import name_key
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def read_catchments(
     frame, place = (
         (source, "The catchment table")
         if isinstance(source, pd.DataFrame)
-        else (_read(Path(source), layer), str(source))
+        else (read_shapes(Path(source), layer, option="--catchments"), str(source))
     )
     if not getattr(frame, "active_geometry_name", None) or frame.empty:
         raise RainmapError(
@@ -65,16 +65,15 @@ def read_catchments(
     broken = ~shapely.is_valid(polygons) | (
         shapely.get_type_id(polygons) == shapely.GeometryType.GEOMETRYCOLLECTION
     )
-    polygons[broken] = shapely.buffer(
-        shapely.make_valid(polygons[broken]), 0
-    )  # The buffer drops stray lines.
+    polygons[broken] = shapely.buffer(shapely.make_valid(polygons[broken]), 0)  # Less any stray lines.
     if (flat := ~(shapely.area(polygons) > 0)).any():
         raise RainmapError(
             f"In {place}, {listed(names, flat)} {'has' if flat.sum() == 1 else 'have'} no area. "
             "Catchments are closed polygons: mend or remove points, lines, open rings and empty rows."
         )
+    bounds = tuple(shapely.total_bounds(polygons))
     return Catchments(
-        place, names, polygons, _crs(frame.crs or crs, tuple(shapely.total_bounds(polygons)), grid, place)
+        place, names, polygons, _crs(believable_crs(frame.crs, bounds) or crs, bounds, grid, place)
     )
 
 
@@ -85,11 +84,12 @@ def listed(names: list[str], which: np.ndarray) -> str:
     )
 
 
-def _read(path: Path, layer: str | None) -> pd.DataFrame:
+def read_shapes(path: Path, layer: str | None, *, option: str) -> Any:
+    """The table in a vector file or a SWMM model. Among several layers, the one of polygons."""
     import geopandas
 
     if not path.exists():
-        raise UsageError(f"There are no catchments at {path}. Check the name given to --catchments.")
+        raise UsageError(f"{option} {path} does not exist. Check the name.")
     try:
         if is_swmm_model(path):
             return read_subcatchments(path)
@@ -109,7 +109,7 @@ def _read(path: Path, layer: str | None) -> pd.DataFrame:
     except (RuntimeError, ValueError, OSError) as error:
         cause = str(error).split(";")[0].rstrip(".")
         raise RainmapError(
-            f"Cannot read {path} as a vector file: {cause}. Save it as a GeoPackage."
+            f"Cannot read {option} {path} as a vector file: {cause}. Save it as a GeoPackage."
         ) from None
 
 
@@ -155,19 +155,26 @@ def _text(value: object) -> str:
     return re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", text).strip()
 
 
+def _may_be_degrees(bounds: Any) -> bool:
+    return max(map(abs, bounds[::2])) <= 360 and max(map(abs, bounds[1::2])) <= 90
+
+
+def believable_crs(stated: CRS | None, bounds: Any) -> CRS | None:
+    """GeoJSON counts as degrees even where it holds metres. Its CRS is then unknown."""
+    return None if stated is not None and stated.is_geographic and not _may_be_degrees(bounds) else stated
+
+
 def _crs(stated: CRS | None, bounds: Any, grid: Lattice, place: str) -> CRS | None:
-    may_be_degrees = max(map(abs, bounds[::2])) <= 360 and max(map(abs, bounds[1::2])) <= 90
-    # GeoJSON counts as degrees even where it holds metres.
-    if stated is not None and (may_be_degrees or not stated.is_geographic):
+    if stated is not None:
         if grid.crs is None and (stated.is_geographic or not grid.meets(bounds)):
             raise UsageError(
                 f"The grid states no CRS, so {place} cannot be laid on it. Name it with --grid-crs."
             )
         return stated.to_2d()
-    if not grid.meets(bounds) and not (may_be_degrees and grid.crs):
+    if not grid.meets(bounds) and not (_may_be_degrees(bounds) and grid.crs):
         raise RainmapError(
             f"{place} states no CRS, and is not in the grid's. "
-            "Name it with export's --crs, or save a vector file that states it."
+            "Name it with --crs, or save a vector file that states it."
         )
     in_grid = grid.meets(bounds)
     logger.warning("%s states no CRS. It is taken to be in %s.", place, "the grid's" if in_grid else "WGS 84")

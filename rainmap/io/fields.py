@@ -1,232 +1,254 @@
-"""Any CF rain grid, ours or another's, read a run of steps at a time."""
+"""Any gridded rain, ours or another's, NetCDF or GeoTIFFs, read a run of steps at a time."""
 
+import logging
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import h5py
 import numpy as np
 import xarray as xr
-from pyproj import CRS, Transformer
-from pyproj.exceptions import CRSError
+from pyproj import CRS
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
-from rainmap.core.lattice import Lattice
+from rainmap.core.provenance import check_format
 from rainmap.io import netcdf
-from rainmap.io.grids import read_grid
-from rainmap.io.series_axes import even_axis, is_sentinel, mm_per_step
-from rainmap.io.series_input import RATE_NAMES, find_rain_name, read_stamps, refuse_conflicts
+from rainmap.io.field_places import Window, place_pixels
+from rainmap.io.field_tiffs import list_tiffs, open_tiffs
+from rainmap.io.frame_chunks import is_framed, read_frames
+from rainmap.io.series import TABLE_SUFFIXES
+from rainmap.io.series_axes import is_sentinel, mm_per_step, read_time_axis, refuse_conflicts
+from rainmap.io.series_input import named_rain, stated_units
 
-_AXIS_NAMES = {
-    "X": ("x", "lon", "longitude", "easting", "projection_x_coordinate"),
-    "Y": ("y", "lat", "latitude", "northing", "projection_y_coordinate"),
-}
+logger = logging.getLogger(__name__)
+
+Source = PathLike | xr.Dataset | xr.DataArray
+
 _MEMBER_NAMES = ("member", "realization", "ensemble", "ensemble_member", "number")
 _ROUNDING_MM = 1e-4  # A depth that is negative by less than this is dry, and by more is unknown.
+_NO_COUNTS = (9999, 32767, 65535)  # What stands for no reading, whatever the unit.
 
 
 class Field:
-    """Depths in mm on ascending axes, whatever the file's units and order. What is unknown is NaN."""
+    """Rain on a lattice, whatever the file's names, units, order and shape. What is unknown is NaN.
 
-    def __init__(self, source: xr.Dataset, place: str) -> None:
+    Step i lies between ``edges_s[i]`` and ``edges_s[i + 1]``. See `open_field` for the options.
+    """
+
+    def __init__(
+        self,
+        source: xr.Dataset,
+        place: str,
+        *,
+        crs: CRS | None = None,
+        uneven_step_s: float | None = None,
+        file: h5py.File | None = None,
+    ) -> None:
         self.place, self.attrs = place, dict(source.attrs)
-        name = find_rain_name(source, place)
+        name = _rain_name(source, place)
         if "time" in source.coords and source["time"].ndim == 0:
             source = source.expand_dims("time")
         rain = source[name]
-        self._dims = _dimensions(rain, place)
-        time_dim, y_dim, x_dim = self._dims
-        ends_s, stated_step_s = read_stamps(source, time_dim, place)
-        if stated_step_s is None and np.ptp(ends_s) == 0:
+        times = [str(dim) for dim in rain.dims if _is_time(source, dim)]
+        dims = [str(dim) for dim in rain.dims if dim not in times and str(dim).lower() not in _MEMBER_NAMES]
+        if len(times) != 1 or len(dims) < 2 or sum(rain.sizes[dim] > 1 for dim in dims) > 2 or not rain.size:
+            sizes = ", ".join(f"{dim}: {size}" for dim, size in rain.sizes.items())
+            raise RainmapError(
+                f"{place} is not a rain grid: {name} has the shape ({sizes}). Give a file with rain by time, "
+                "y and x. rainmap grid makes one from a station series."
+            )
+        self._pixels = place_pixels(source, rain, dims, crs, place)
+        self.lattice, self._dims = self._pixels.lattice, (times[0], *self._pixels.dims)
+        self._time = read_time_axis(source, times[0], place, uneven_step_s=uneven_step_s)
+        self.edges_s, self.n_steps, self.step_s = self._time.edges_s, self._time.rows.size, self._time.step_s
+        if not self.step_s:
             raise RainmapError(
                 f"{place} has one time and no bounds, so its rain has no duration. Add time_bnds."
             )
-        self.edges_s, steps = even_axis(ends_s, stated_step_s, place)
-        self.n_steps, self.step_s = self.edges_s.size - 1, float(self.edges_s[1] - self.edges_s[0])
-        self._rows = np.full(self.n_steps, -1)
-        self._rows[steps] = np.arange(steps.size)
-        self.lattice = _lattice(source, rain, x_dim, y_dim, place)
-        self._is_reversed = [bool(source[dim][0] > source[dim][-1]) for dim in (y_dim, x_dim)]
 
-        self._versions: dict[int | None, xr.DataArray] = {}
+        self._source, self._names = source, dict[int | None, str]()
         for array in [rain, *(source[name] for name in ["rainfall_members"] if name in source)]:
-            others = [dim for dim in array.dims if dim not in self._dims]
-            members = [dim for dim in others if _is_members(dim) or array.sizes[dim] > 1]
-            array = array.squeeze([dim for dim in others if dim not in members])
-            if members:
-                self._versions |= {i + 1: array.isel({members[0]: i}) for i in range(array.sizes[members[0]])}
-            else:
-                self._versions[None] = array
-        for array in self._versions.values():
-            self._mm_per_unit(array)
-        first = next(iter(self._versions.values())).variable
-        for y in range(first.sizes[y_dim] if steps.size > (self._rows >= 0).sum() else 0):
-            refuse_conflicts(
-                first.isel({y_dim: y}).transpose(time_dim, x_dim), ends_s, self._rows[steps], place
-            )
+            members = [dim for dim in array.dims if dim not in (*self._dims, *dims)]
+            numbers = range(1, array.sizes[members[0]] + 1) if members else [None]
+            self._names |= dict.fromkeys(numbers, str(array.name))
+        self._framed = {
+            name: file[name]
+            for name in set(self._names.values())
+            if file and source[name].dims[-3:] == self._dims and is_framed(file.get(name))
+        }
+        self._is_dbz = "dbz" in str(rain.attrs.get("units")).lower()
+        refuse_conflicts(self._stored(name, self.members[0]).transpose(*self._dims), self._time, place)
 
     @property
     def members(self) -> list[int | None]:
         """None for the field itself, and 1, 2, ... for its ensemble's members."""
-        return list(self._versions)
+        return list(self._names)
 
     @property
     def is_calibrated(self) -> bool:
-        return str(self.attrs.get("calibrated", "yes")).strip().lower() not in ("no", "false", "0")
+        stated = str(self.attrs.get("calibrated", "yes")).strip().lower()
+        return stated not in ("no", "false", "0") and not self._is_dbz
 
-    def window(self, cells: np.ndarray) -> tuple[slice, slice]:
-        """The rows and columns that hold these ascending cells of the lattice."""
-        columns = cells % self.lattice.nx
-        rows = slice(int(cells[0]) // self.lattice.nx, int(cells[-1]) // self.lattice.nx + 1)
-        return rows, slice(int(columns.min()), int(columns.max()) + 1)
+    @property
+    def whole(self) -> Window:
+        return slice(0, self.lattice.ny), slice(0, self.lattice.nx)
 
-    def read(self, steps: slice, window: tuple[slice, slice], member: int | None = None) -> np.ndarray:
-        """(step, y, x), in a new array."""
-        array, rows = self._versions[member], self._rows[steps]
-        held = rows[rows >= 0]
+    def read(self, steps: slice, window: Window, member: int | None = None) -> np.ndarray:
+        """Depths in mm by (step, y, x), in a new array."""
+        factor = self._mm_per_unit(self._names[member])
+        rain = self._values(self._names[member], steps, window, member, factor)
+        if factor != 1:
+            rain *= factor
+        if self._time.lengths_s is not None:
+            is_rate = factor != self._mm_per_unit(self._names[member], 2 * self.step_s)
+            per_s = self.step_s if is_rate else self._time.lengths_s[steps]
+            rain *= (np.diff(self.edges_s[steps.start : steps.stop + 1]) / per_s)[:, None, None]
+        return rain
+
+    def pattern(self, step: int, window: Window) -> np.ndarray:
+        """One (y, x) frame in the file's own unit, which need not be known. Reflectivity is in mm/h."""
+        member, factor = self.members[0], None
+        with suppress(RainmapError):
+            if self._source[self._names[member]].attrs.get("units"):
+                factor = self._mm_per_unit(self._names[member])
+        return self._values(self._names[member], slice(step, step + 1), window, member, factor)[0]
+
+    def flags(self, step: int) -> np.ndarray | None:
+        """One (y, x) frame of them, if the grid is ours. Other people's flags mean other things."""
+        if "rainmap_version" not in self.attrs or "flag" not in self._source:
+            return None
+        return self._values("flag", slice(step, step + 1), self.whole, None, None)[0]
+
+    def _mm_per_unit(self, name: str, step_s: float | None = None) -> float:
+        place = f"{name} in {self.place}"
+        units = "mm/h" if self._is_dbz else stated_units(self._source, name, place)
+        return mm_per_step(units, step_s or self.step_s, place)
+
+    def _values(
+        self, name: str, steps: slice, window: Window, member: int | None, factor: float | None
+    ) -> np.ndarray:
+        rows = self._time.rows[steps]
+        held, shape = rows[rows >= 0], (rows.size, *(part.stop - part.start for part in window))
         if not held.size:
-            return np.full((rows.size, *(part.stop - part.start for part in window)), np.nan, np.float32)
-        key = {self._dims[0]: slice(held[0], held[-1] + 1) if (np.diff(held) == 1).all() else held}
-        for dim, part, is_reversed in zip(self._dims[1:], window, self._is_reversed, strict=True):
-            size = array.sizes[dim]
-            key[dim] = slice(size - part.stop, size - part.start) if is_reversed else part
+            return np.full(shape, np.nan, np.float32)
         try:
             with netcdf.library_errors():
-                stored = array.variable.isel(key).compute().transpose(*self._dims).values
+                stored = self._read_stored(name, held, self._pixels.stored_window(window), member)
         except OSError as error:
             raise RainmapError(f"Cannot read {self.place}: {error}. Check that it is whole.") from error
-        rain = np.flip(stored, tuple(1 + axis for axis in (0, 1) if self._is_reversed[axis]))
-        rain, factor = rain.astype(np.float32, order="C"), self._mm_per_unit(array)
-        if not (rain.min() >= 0 and rain.max() < 999):
-            with np.errstate(invalid="ignore"):
-                unknown = (rain * factor < -_ROUNDING_MM) | is_sentinel(rain, self.step_s)
-            rain = np.where(unknown, np.nan, np.maximum(rain, 0))
-        rain *= factor
+        rain = np.ascontiguousarray(self._pixels.on_lattice(stored, window), np.float32)
+        if self._is_dbz:  # Marshall and Palmer's Z = 200 R^1.6. No radar reads under -40 or over 100 dBZ.
+            rate = np.where(rain <= 5, 0, (10 ** (np.minimum(rain, 55) / 10) / 200) ** 0.625)
+            rain = np.where((rain > -40) & (rain < 100), rate, np.nan)
+        elif not (rain.min() >= 0 and rain.max() < 999):
+            if factor is None:
+                unknown = (rain < 0) | (rain >= 1e6) | np.isin(rain, _NO_COUNTS)
+            else:
+                unknown = (rain < -_ROUNDING_MM / factor) | is_sentinel(rain, self.step_s)
+            rain[unknown] = np.nan
+            np.maximum(rain, 0, out=rain)
         if held.size == rows.size:
             return rain
-        spread = np.full((rows.size, *rain.shape[1:]), np.nan, np.float32)
+        spread = np.full(shape, np.nan, np.float32)
         spread[rows >= 0] = rain
         return spread
 
-    def _mm_per_unit(self, array: xr.DataArray) -> float:
-        units = array.attrs.get("units") or ("mm/h" if str(array.name).lower() in RATE_NAMES else "mm")
-        return mm_per_step(str(units), self.step_s, f"{array.name} in {self.place}")
+    def _outer(self, name: str, member: int | None) -> dict[str, int]:
+        """Where to read along the axes that are neither time nor place."""
+        return {
+            str(dim): member - 1 if member and str(dim).lower() in _MEMBER_NAMES else 0
+            for dim in self._source.variables[name].dims
+            if dim not in self._dims
+        }
+
+    def _stored(self, name: str, member: int | None) -> xr.Variable:
+        return self._source.variables[name].isel(self._outer(name, member))
+
+    def _read_stored(self, name: str, rows: np.ndarray, window: Window, member: int | None) -> np.ndarray:
+        """(row, y, x) as the file has them, in a new array."""
+        if name in self._framed:
+            values = read_frames(self._framed[name], rows, window, tuple(self._outer(name, member).values()))
+            fill = self._source.variables[name].encoding.get("_FillValue", netcdf.FILL)
+            if self._is_dbz or fill >= -1:  # Other fill values go with all that is negative.
+                values[values == fill] = np.nan
+            return values
+        # NetCDF reads a slice far faster than a list.
+        key = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+        part = self._stored(name, member).isel(dict(zip(self._dims, (key, *window), strict=True)))
+        return part.values.transpose(part.get_axis_num(self._dims)).astype(np.float32, order="C")
 
 
 @contextmanager
-def open_field(source: PathLike | xr.Dataset) -> Iterator[Field]:
-    if not isinstance(source, xr.Dataset) and not Path(source).is_file():
-        raise UsageError(f"There is no grid at {source}. Name one, or make it: rainmap grid --res 100m")
-    with nullcontext(source) if isinstance(source, xr.Dataset) else read_grid(source) as opened:
-        yield Field(opened, "The grid" if opened is source else str(source))
+def open_field(
+    source: Source, *, crs: CRS | None = None, uneven_step_s: float | None = None, noun: str = "grid"
+) -> Iterator[Field]:
+    """A NetCDF file, a file, folder or glob of GeoTIFFs, or an xarray object.
+
+    Parameters
+    ----------
+    crs
+        Overrules the file's own.
+    uneven_step_s
+        If given, steps may differ in length, and a lone frame with no bounds lasts this long.
+    """
+    with ExitStack() as stack:
+        place, file = str(source) if isinstance(source, str | Path) else f"The {noun}", None
+        if isinstance(source, xr.DataArray):
+            source = source.to_dataset(name=source.name or "rainfall")
+        elif isinstance(source, xr.Dataset):
+            pass
+        elif tiffs := list_tiffs(Path(source)):
+            source = open_tiffs(tiffs, place)
+        elif (path := Path(source)).is_file():
+            source = stack.enter_context(netcdf.open_netcdf(path))
+            with suppress(OSError):  # NetCDF-3 is not HDF5.
+                file = stack.enter_context(h5py.File(path))
+        else:
+            remedy = ", or make it: rainmap grid --res 100m" if noun == "grid" else "."
+            raise UsageError(
+                f"There is no {noun} at {source}. Name a NetCDF file, or a folder or glob of GeoTIFFs{remedy}"
+            )
+        if "rainmap_version" in source.attrs:
+            check_format("grid", source.attrs.get("format_version", 1), place)
+        yield Field(source, place, crs=crs, uneven_step_s=uneven_step_s, file=file)
 
 
-def is_field(source: PathLike | xr.Dataset) -> bool:
+def is_field(source: Source) -> bool:
     """Whether the rain lies on a grid, and not at stations."""
+    if isinstance(source, xr.DataArray):
+        return True
     if isinstance(source, xr.Dataset):
-        return source[find_rain_name(source, "The dataset")].ndim > 2
-    if Path(source).suffix.lower() not in (".nc", ".nc4", ".cdf", ".h5") or not Path(source).is_file():
+        name = named_rain(source)
+        arrays = [source[name]] if name else source.data_vars.values()
+        return any(array.ndim > 2 for array in arrays)
+    if list_tiffs(Path(source)):
+        return True
+    if Path(source).suffix.lower() in TABLE_SUFFIXES or not Path(source).is_file():
         return False
     with netcdf.open_netcdf(source) as opened:
-        return opened[find_rain_name(opened, str(source))].ndim > 2
+        return is_field(opened)
 
 
-def _is_members(dim: object) -> bool:
-    return str(dim).lower() in _MEMBER_NAMES
+def _is_time(source: xr.Dataset, dim: object) -> bool:
+    return str(dim).lower() == "time" or (dim in source.variables and source.variables[dim].dtype.kind == "M")
 
 
-def _dimensions(rain: xr.DataArray, place: str) -> tuple[str, str, str]:
-    def axis(letter: str) -> list[str]:
-        return [
-            dim
-            for dim in dims
-            if rain[dim].attrs.get("axis") == letter
-            or {dim.lower(), rain[dim].attrs.get("standard_name")} & set(_AXIS_NAMES[letter])
-        ]
-
-    dims = [str(dim) for dim in rain.dims if dim in rain.coords]
-    found = [
-        [dim for dim in dims if rain[dim].dtype.kind == "M" or dim.lower() == "time"],
-        axis("Y"),
-        axis("X"),
+def _rain_name(source: xr.Dataset, place: str) -> str:
+    """The variable with a usual name, else the one field that speaks of rain, else the only field."""
+    fields = {str(n): v for n, v in source.data_vars.items() if v.ndim > 2 and v.dtype.kind in "fiu"}
+    if (name := named_rain(source[list(fields)] if fields else source)) is not None:
+        return name
+    words = {n: f"{n} {v.attrs.get('standard_name')} {v.attrs.get('long_name')}" for n, v in fields.items()}
+    choices = [n for n in fields if re.search(r"(?i)(?<![a-z])rain|precip|dbz|reflect", words[n])] or [
+        *fields
     ]
-    named = [dim for names in found for dim in names]
-    others = [
-        dim for dim, size in rain.sizes.items() if dim not in named and size > 1 and not _is_members(dim)
-    ]
-    if any(len(names) != 1 for names in found) or others or not rain.size:
-        sizes = ", ".join(f"{dim}: {size}" for dim, size in rain.sizes.items())
+    if len(choices) != 1:
         raise RainmapError(
-            f"{place} is not a rain grid: {rain.name} has the shape ({sizes}). Give a file with rain by time, "
-            "y and x, and coordinates for each. rainmap grid makes one from a station series."
+            f"{place} has no one field of rain by time, y and x; its variables are "
+            f"{', '.join(map(str, source.data_vars))}. Name the field rainfall."
         )
-    return named[0], named[1], named[2]
-
-
-def _lattice(source: xr.Dataset, rain: xr.DataArray, x_dim: str, y_dim: str, place: str) -> Lattice:
-    crs, axes = _crs(source, rain, x_dim, y_dim), []
-    in_metres = crs is None or crs.axis_info[0].unit_conversion_factor == 1
-    for dim in (x_dim, y_dim):
-        in_km = str(source[dim].attrs.get("units")).lower().startswith(("km", "kilomet"))
-        centres = source[dim].values.astype(float) * (1000 if in_km and in_metres else 1)
-        if crs is not None and crs.is_geographic:
-            centres = np.unwrap(centres, period=360)
-        size = np.ptp(centres) / (centres.size - 1) if centres.size > 1 else None
-        if size is not None and not (
-            size > 0
-            and np.abs(centres - np.linspace(centres[0], centres[-1], centres.size)).max() < size / 20
-        ):
-            raise RainmapError(
-                f"{place} has cells of uneven size along {dim}. Put it on a regular grid first."
-            )
-        axes.append((float(centres.min()), size, centres.size))
-    (x, dx, nx), (y, dy, ny) = axes
-    if not (size := dx or dy or source.attrs.get("resolution_m")):
-        raise RainmapError(f"{place} has one cell, of no stated size. Give it the attribute resolution_m.")
-    dx, dy = float(dx or size), float(dy or size)
-    return Lattice(crs=crs, west=x - dx / 2, south=y - dy / 2, dx=dx, dy=dy, nx=nx, ny=ny)
-
-
-def _crs(source: xr.Dataset, rain: xr.DataArray, x_dim: str, y_dim: str) -> CRS | None:
-    x = source[x_dim]
-    is_degrees = x_dim.lower().startswith("lon") or str(x.attrs.get("units")).startswith("degree")
-    for crs in _stated_systems(source, rain):
-        # A grid in metres may carry the datum of its `lon` and `lat`, and the other way round.
-        if crs.is_geographic == is_degrees or (crs.is_geographic and np.abs(x).max() <= 360):
-            return crs.to_2d()
-    return CRS.from_epsg(4326) if is_degrees else _utm_that_fits(source, x_dim, y_dim)
-
-
-def _utm_that_fits(source: xr.Dataset, x_dim: str, y_dim: str) -> CRS | None:
-    """The local UTM zone, if it takes the corner cells' own `lon` and `lat` to their x and y."""
-    if not all(name in source and set(source[name].dims) == {x_dim, y_dim} for name in ("lon", "lat")):
-        return None
-    corners = source[["lon", "lat"]].isel(
-        {x_dim: xr.Variable("corner", [0, -1]), y_dim: xr.Variable("corner", [0, -1])}
-    )
-    lon, lat = corners["lon"].values, corners["lat"].values
-    if not np.isfinite(lon + lat).all():
-        return None
-    crs = CRS.from_epsg((32601 if lat.mean() >= 0 else 32701) + int((lon.mean() + 180) % 360 // 6))
-    placed = Transformer.from_crs(4326, crs, always_xy=True).transform(lon, lat)
-    return crs if np.allclose(placed, [corners[x_dim], corners[y_dim]], rtol=0, atol=5) else None
-
-
-def _stated_systems(source: xr.Dataset, rain: xr.DataArray) -> Iterator[CRS]:
-    mapping = str(rain.attrs.get("grid_mapping") or rain.encoding.get("grid_mapping")).split(":")[0]
-    holders = [source[name].attrs for name in (mapping, "crs", "spatial_ref") if name in source.variables]
-    for attrs in holders:
-        with suppress(CRSError, KeyError):
-            yield CRS.from_cf(attrs)
-    for attrs in (*holders, rain.attrs, source.attrs):
-        for key in attrs.keys() & {
-            "crs",
-            "crs_name",
-            "epsg",
-            "epsg_code",
-            "proj4",
-            "proj_string",
-            "projection",
-        }:
-            with suppress(CRSError):
-                yield CRS.from_user_input(str(attrs[key]))
+    if len(source.data_vars) > 1 or choices[0] != "band 1":
+        logger.info("The rain in %s is taken from %s.", place, choices[0])
+    return choices[0]

@@ -16,6 +16,8 @@ from rainmap.core.flags import Flag
 from rainmap.io import netcdf
 from rainmap.io.series_input import series_parts
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet")
+
 _BLOCK_VALUES = 2**21
 # One station's year is a few dozen chunks, and so is a day of a large network.
 _CHUNK_STEPS, _CHUNK_STATIONS = 8192, 8
@@ -110,7 +112,7 @@ def _open(path: Path) -> xr.Dataset:
         raise UsageError(
             f"There is no series at {path}. Name one, or make it: rainmap estimate --stations stations.csv"
         )
-    if path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".parquet"):
+    if path.suffix.lower() in TABLE_SUFFIXES:
         from rainmap.io.series_tables import read_long_table
 
         return read_long_table(path)
@@ -133,6 +135,15 @@ def _take_positions(parts: dict[str, Any], table: PathLike) -> None:
     for column, name in enumerate(parts["names"]):
         if station := exact.get(name) or spare.get(loosely(name)):
             parts["lon"][column], parts["lat"][column] = station.lon, station.lat
+
+
+def is_calibrated(series: xr.Dataset) -> np.ndarray:
+    """By station: whether a gauge stands behind its amounts. Other people's networks are gauges."""
+    trusted = np.full(series.sizes["station"], "calibration" not in series and "model" not in series.attrs)
+    for name, values in (("instrument", ["gauge"]), ("calibration", ["gauge", "neighbours"])):
+        if name in series:
+            trusted |= np.isin(series[name].values, values)
+    return trusted
 
 
 def time_blocks(series: xr.Dataset, *, multiple: int = 1, values: int = _BLOCK_VALUES) -> Iterator[slice]:

@@ -1,16 +1,17 @@
-"""The time axis and the units of a series that anyone may have written."""
+"""The time axis and the units of a series or a grid that anyone may have written."""
 
-import logging
 import re
+from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.time import format_instant, parse_period_s
-from rainmap.core.units import DAY_S, HOUR_S, format_duration
-
-logger = logging.getLogger(__name__)
+from rainmap.core.units import DAY_S, HOUR_S, format_duration, world_record_mm
+from rainmap.io.netcdf import to_seconds
 
 MAX_STEPS = 16_000_000  # Thirty years of minutes.
 _JITTER = 0.1  # Loggers stamp a little early or late. In steps.
@@ -38,18 +39,116 @@ def mm_per_step(units: str, step_s: float, place: str) -> float:
 
 def is_sentinel(values: np.ndarray, step_s: float) -> np.ndarray:
     """Numbers such as 999.9 and 9999 that stand for no reading. Merely doubtful rain is not judged here."""
-    record_mm = 422 * ((step_s or DAY_S) / HOUR_S) ** 0.475  # Envelops the world's records: 1,900 mm a day.
-    return (values >= 999) & ((values < 1000) | (values > record_mm))
+    return (values >= 999) & ((values < 1000) | (values > world_record_mm(step_s or DAY_S)))
 
 
-def even_axis(ends_s: np.ndarray, step_s: float | None, place: str) -> tuple[np.ndarray, np.ndarray]:
+@dataclass(frozen=True)
+class TimeAxis:
+    """Steps that follow each other without a hole, and where a file keeps each."""
+
+    edges_s: np.ndarray
+    step_s: float  # The usual length.
+    rows: np.ndarray  # Of the file, for each step; -1 where it has none.
+    repeats: np.ndarray  # (repeat, 2): a row that is not used, and its step.
+    lengths_s: np.ndarray | None = None  # If steps are uneven: the time that each one's row stands for.
+
+
+def read_time_axis(
+    source: xr.Dataset, time_dim: str, place: str, *, uneven_step_s: float | None = None
+) -> TimeAxis:
+    """Evenly spaced, unless `uneven_step_s` allows otherwise. That is then the length of a lone stamp's step."""
+    ends_s, lengths_s = _read_stamps(source, time_dim, place)
+    if lengths_s is None and uneven_step_s and not np.ptp(ends_s):
+        lengths_s = np.full(ends_s.size, uneven_step_s)
+    try:
+        edges_s, steps = _even_axis(ends_s, _common_length_s(ends_s, lengths_s, place), place)
+        step_s, spans_s = float(edges_s[1] - edges_s[0]), None
+    except RainmapError:
+        if uneven_step_s is None:
+            raise
+        lengths_s = _lengths_between(ends_s) if lengths_s is None else lengths_s
+        edges_s, steps = _uneven_axis(ends_s, lengths_s, place)
+        step_s, spans_s = float(np.median(lengths_s)), np.diff(edges_s)
+        spans_s[steps] = lengths_s
+    rows = np.full(edges_s.size - 1, -1)
+    rows[steps] = np.arange(steps.size)
+    unused = np.flatnonzero(rows[steps] != np.arange(steps.size))
+    return TimeAxis(edges_s, step_s, rows, np.column_stack([unused, steps[unused]]), spans_s)
+
+
+def _read_stamps(source: xr.Dataset, time_dim: str, place: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """The end of each stored interval, and its length if the file states it."""
+    time = source[time_dim]
+    if time.dtype.kind != "M" or np.isnat(time.values).any():
+        raise RainmapError(
+            f"{place} has times that are not dates. Give every step a time, with units such as "
+            "'seconds since 1970-01-01' in the standard calendar."
+        )
+    stamps_s = to_seconds(time.values)
+    bounds = source.variables.get(time.attrs.get("bounds") or time.encoding.get("bounds") or "time_bnds")
+    if bounds is not None and bounds.dtype.kind == "M" and bounds.size == time.size * 2:
+        one, other = (
+            to_seconds(bounds.values.T if bounds.dims[-1] == time_dim else bounds.values).reshape(-1, 2).T
+        )
+        starts_s, ends_s = np.minimum(one, other), np.maximum(one, other)
+        # Bounds that miss their stamps are left over from before someone shifted or resampled the series.
+        if np.median(ends_s - starts_s) > 0 and ((starts_s <= stamps_s) & (stamps_s <= ends_s)).all():
+            return ends_s, ends_s - starts_s
+    stated = pd.to_numeric(source.attrs.get("step_seconds", 0), errors="coerce")
+    # An attribute outlives resampling, so it counts only where the stamps say nothing.
+    return stamps_s, np.array([float(stated)]) if time.size == 1 and stated > 0 else None
+
+
+def _common_length_s(ends_s: np.ndarray, lengths_s: np.ndarray | None, place: str) -> float | None:
+    if lengths_s is None:
+        return None
+    step_s = float(np.median(lengths_s))
+    if (odd := np.abs(lengths_s - step_s) > step_s / 5).any():
+        raise RainmapError(
+            f"In {place} the interval ending {format_instant(ends_s[odd][0])} differs in length "
+            "from the rest. Sum the readings to one interval."
+        )
+    return step_s
+
+
+def _lengths_between(ends_s: np.ndarray) -> np.ndarray:
+    """A frame lasts from the stamp before it, unless that is so long ago that one must be absent."""
+    stamps, index = np.unique(ends_s, return_inverse=True)
+    gaps = np.diff(stamps, prepend=-np.inf)
+    usual = np.median(gaps[1:])
+    return np.where(gaps < 1.75 * usual, gaps, usual)[index]
+
+
+def _uneven_axis(ends_s: np.ndarray, lengths_s: np.ndarray, place: str) -> tuple[np.ndarray, np.ndarray]:
+    """As `_even_axis`. Of a running sum, each step is the part that the one before it lacks."""
+    stamps, first, index = np.unique(ends_s, return_index=True, return_inverse=True)
+    starts = stamps - lengths_s[first]
+    if (np.diff(starts) <= 0).any() or (starts == stamps).any():
+        raise RainmapError(f"{place} holds sums since one start. Give the rain of each step on its own.")
+    edges_s = np.union1d(np.maximum(starts, np.append(-np.inf, stamps[:-1])), stamps)
+    return edges_s, np.searchsorted(edges_s, stamps)[index] - 1
+
+
+def refuse_conflicts(rain: xr.Variable, time: TimeAxis, place: str) -> None:
+    """A step may be stored twice, as where files were joined, but not with different readings."""
+    run = max(1, 2**20 * len(rain) // rain.size)
+    for first in range(0, len(time.repeats), run):
+        rows, steps = time.repeats[first : first + run].T
+        same = np.isclose(rain[rows].values, rain[time.rows[steps]].values, equal_nan=True)
+        if (differs := ~same.reshape(rows.size, -1).all(axis=1)).any():
+            raise RainmapError(
+                f"{place} holds {format_instant(time.edges_s[steps[differs][0] + 1])} twice, with different "
+                "readings. Keep one; if the times are local, convert them to UTC."
+            )
+
+
+def _even_axis(ends_s: np.ndarray, step_s: float | None, place: str) -> tuple[np.ndarray, np.ndarray]:
     """The edges of evenly spaced steps that span the stamps, and each stamp's step.
 
     A lone stamp with no stated step gets an interval of no length, since none can be known.
     """
     stamps = np.unique(ends_s)
     if step_s is None and stamps.size == 1:
-        logger.warning("%s has one time and no bounds, so its depths have no duration and no rate.", place)
         return np.repeat(stamps, 2), np.zeros(ends_s.size, dtype=int)
     step_s = step_s or _usual_step_s(np.diff(stamps))
     # The clock's phase is where most stamps fall, so that one late stamp does not move the axis.
@@ -92,7 +191,7 @@ def steps_between(edges: np.ndarray, start: str | datetime | None, end: str | da
     steps = np.flatnonzero((edges[1:] > start_s) & (edges[:-1] < end_s))
     if steps.size == 0:
         raise UsageError(
-            f"The series runs from {format_instant(edges[0])} to {format_instant(edges[-1])}, "
+            f"The record runs from {format_instant(edges[0])} to {format_instant(edges[-1])}, "
             "and --start and --end leave none of it. Choose a period inside it."
         )
     return slice(int(steps[0]), int(steps[-1]) + 1)

@@ -1,21 +1,19 @@
 """Finds a station series in any dataset, whatever it calls its parts, and reads it only when asked."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from xarray.core import indexing
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.flags import Flag
 from rainmap.core.provenance import check_format
-from rainmap.core.time import format_instant
 from rainmap.core.units import HOUR_S
-from rainmap.io.netcdf import to_seconds
-from rainmap.io.series_axes import even_axis, is_sentinel, mm_per_step
+from rainmap.io.lazy import Reader, lazy_array
+from rainmap.io.series_axes import is_sentinel, mm_per_step, read_time_axis, refuse_conflicts
 
 logger = logging.getLogger(__name__)
 
@@ -26,34 +24,34 @@ LON_NAMES, LAT_NAMES = ("lon", "longitude"), ("lat", "latitude")
 OTHER_DEPTHS = ("rainfall_se", "rainfall_p05", "rainfall_p95", "gauge_rainfall", "gauge_rainfall_se")
 PER_STATION = ("clock_offset", "calibration", "instrument")
 
-# From sorted step numbers and station numbers to a (step, station) array.
-Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
-
 
 def series_parts(source: xr.Dataset, place: str) -> dict[str, Any]:
     """The arguments of `build_series` for `source`."""
     is_ours = "rainmap_version" in source.attrs
     if is_ours:
         check_format("series", source.attrs.get("format_version", 1), place)
-    rain_name = find_rain_name(source, place)
+    if (rain_name := named_rain(source)) is None:
+        raise RainmapError(
+            f"{place} has no rain in numbers; its variables are {', '.join(map(str, source.data_vars))}. "
+            "Name the depth in each interval rainfall."
+        )
     source = _plain_axes(source, rain_name)
     time_dim, station_dim = _dimensions(source[rain_name], place)
-    ends_s, stated_step_s = read_stamps(source, time_dim, place)
-    edges_s, steps = even_axis(ends_s, stated_step_s, place)
-    step_s, shape = float(edges_s[1] - edges_s[0]), (edges_s.size - 1, source.sizes[station_dim])
-    rows = np.full(shape[0], -1)
-    rows[steps] = np.arange(steps.size)
+    time = read_time_axis(source, time_dim, place)
+    rows, step_s, shape = time.rows, time.step_s, (time.rows.size, source.sizes[station_dim])
+    if not step_s:
+        logger.warning("%s has one time and no bounds, so its depths have no duration and no rate.", place)
 
     def stored(name: str) -> xr.Variable:
         return source[name].variable.transpose(time_dim, station_dim)
 
     def depths(name: str) -> Reader:
-        units = source[name].attrs.get("units") or ("mm/h" if name.lower() in RATE_NAMES else "mm")
-        factor = mm_per_step(str(units), step_s, f"{name} in {place}")
+        part = f"{name} in {place}"
+        factor = mm_per_step(stated_units(source, name, part), step_s, part)
         is_reading = name in (rain_name, "gauge_rainfall")
         return _reader(stored(name), rows, factor, step_s if is_reading else None)
 
-    refuse_conflicts(stored(rain_name), ends_s, rows[steps], place)
+    refuse_conflicts(stored(rain_name), time, place)
     present = {str(name) for name in source.variables if set(source[name].dims) == {time_dim, station_dim}}
     rainfall = depths(rain_name)
     per_hour = HOUR_S / step_s if step_s else np.nan
@@ -72,7 +70,7 @@ def series_parts(source: xr.Dataset, place: str) -> dict[str, Any]:
 
     names = _names(source, station_dim, place)
     return {
-        "edges_s": edges_s,
+        "edges_s": time.edges_s,
         "names": names,
         "lon": _degrees(source, LON_NAMES, names, 360, place),
         "lat": _degrees(source, LAT_NAMES, names, 90, place),
@@ -86,19 +84,28 @@ def _find(source: xr.Dataset, wanted: Iterable[str]) -> str | None:
     return next((names[name] for name in wanted if name in names), None)
 
 
-def find_rain_name(source: xr.Dataset, place: str) -> str:
-    standard = [
-        str(name).lower()
-        for name, array in source.data_vars.items()
-        if str(array.attrs.get("standard_name")).endswith(("precipitation_amount", "rainfall_amount"))
-    ]
+def named_rain(source: xr.Dataset) -> str | None:
+    """The variable of numbers whose name or standard name is a usual one for rain. Depths come first."""
+    standard = [str(name).lower() for name, array in source.data_vars.items() if _is_amount(array)]
     name = _find(source, [*DEPTH_NAMES, *standard, *RATE_NAMES])
-    if name is None or source[name].dtype.kind not in "fiu":
-        raise RainmapError(
-            f"{place} has no rain in numbers; its variables are {', '.join(map(str, source.data_vars))}. "
-            "Name the depth in each interval rainfall."
-        )
-    return name
+    return name if name and source.variables[name].dtype.kind in "fiu" else None
+
+
+def _is_amount(array: xr.DataArray) -> bool:
+    return str(array.attrs.get("standard_name")).endswith(("precipitation_amount", "rainfall_amount"))
+
+
+def stated_units(source: xr.Dataset, name: str, place: str) -> str:
+    """The variable's own, or else those that its name implies."""
+    if units := source[name].attrs.get("units"):
+        return str(units)
+    if name.lower() in (*DEPTH_NAMES, *OTHER_DEPTHS, "rainfall_members") or _is_amount(source[name]):
+        return "mm"
+    if name.lower() in RATE_NAMES:
+        return "mm/h"
+    raise RainmapError(
+        f"{place} states no unit, so it may be a depth or a rate. Give it one, such as mm or mm/h."
+    )
 
 
 def _plain_axes(source: xr.Dataset, rain_name: str) -> xr.Dataset:
@@ -121,49 +128,6 @@ def _dimensions(rain: xr.DataArray, place: str) -> tuple[str, str]:
             "Give a file with rain by time and station, such as the one that rainmap estimate writes."
         )
     return times[0], next(dim for dim in dims if dim != times[0])
-
-
-def read_stamps(source: xr.Dataset, time_dim: str, place: str) -> tuple[np.ndarray, float | None]:
-    """The end of each stored interval, and the intervals' length if the file states it."""
-    time = source[time_dim]
-    if time.dtype.kind != "M" or time.isnull().any():
-        raise RainmapError(
-            f"{place} has times that are not dates. Give every step a time, with units such as "
-            "'seconds since 1970-01-01' in the standard calendar."
-        )
-    name = time.attrs.get("bounds") or time.encoding.get("bounds") or "time_bnds"
-    if name in source.variables and source[name].dtype.kind == "M" and source[name].size == time.size * 2:
-        stamps_s, bounds_s = (
-            to_seconds(time.values),
-            to_seconds(source[name].transpose(time_dim, ..., missing_dims="ignore").values).reshape(-1, 2),
-        )
-        starts_s, ends_s = bounds_s.min(axis=1), bounds_s.max(axis=1)
-        lengths_s = ends_s - starts_s
-        step_s = float(np.median(lengths_s))
-        # Bounds that miss their stamps are left over from before someone shifted or resampled the series.
-        if step_s > 0 and ((starts_s <= stamps_s) & (stamps_s <= ends_s)).all():
-            if (odd := np.abs(lengths_s - step_s) > step_s / 5).any():
-                raise RainmapError(
-                    f"In {place} the interval ending {format_instant(ends_s[odd][0])} differs in length "
-                    "from the rest. Sum the readings to one interval."
-                )
-            return ends_s, step_s
-    stated = pd.to_numeric(source.attrs.get("step_seconds", 0), errors="coerce")
-    # An attribute outlives resampling, so it counts only where the stamps say nothing.
-    return to_seconds(time.values), float(stated) if time.size == 1 and stated > 0 else None
-
-
-def refuse_conflicts(rain: xr.Variable, ends_s: np.ndarray, kept: np.ndarray, place: str) -> None:
-    """A step may be stored twice, as where files were joined, but not with different readings."""
-    repeats = np.flatnonzero(kept != np.arange(kept.size))
-    for first in range(0, repeats.size, 4096):
-        rows = repeats[first : first + 4096]
-        same = np.isclose(rain[rows].values, rain[kept[rows]].values, equal_nan=True).all(axis=1)
-        if not same.all():
-            raise RainmapError(
-                f"{place} holds {format_instant(ends_s[rows[~same][0]])} twice, with different readings. "
-                "Keep one; if the times are local, convert them to UTC."
-            )
 
 
 def _texts(values: np.ndarray) -> list[str]:
@@ -238,23 +202,3 @@ def _flag_reader(rainfall: Reader, flags: Reader | None) -> Reader:
         return np.where(unexplained, Flag.MISSING, stated).astype(np.int8)
 
     return read
-
-
-class _OnDemand(xr.backends.BackendArray):
-    def __init__(self, read: Reader, shape: tuple[int, int], dtype: type) -> None:
-        self._read, self.shape, self.dtype = read, shape, np.dtype(dtype)
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._get)
-
-    def _get(self, key: tuple[Any, ...]) -> np.ndarray:
-        axes = [
-            np.arange(*part.indices(size)) if isinstance(part, slice) else np.asarray(part)
-            for part, size in zip(key, self.shape, strict=True)
-        ]
-        return self._read(*map(np.atleast_1d, axes)).reshape(axes[0].shape + axes[1].shape)
-
-
-def lazy_array(read: Reader, shape: tuple[int, int], dtype: type) -> indexing.ExplicitlyIndexed:
-    lazy: Any = indexing.LazilyIndexedArray(_OnDemand(read, shape, dtype))
-    return indexing.CopyOnWriteArray(lazy)

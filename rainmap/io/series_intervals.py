@@ -8,9 +8,10 @@ import xarray as xr
 from rainmap.core.errors import UsageError
 from rainmap.core.flags import Flag
 from rainmap.core.units import format_duration
+from rainmap.io.lazy import Reader, lazy_array
 from rainmap.io.netcdf import edges_of
 from rainmap.io.series import build_series
-from rainmap.io.series_input import OTHER_DEPTHS, PER_STATION, Reader, lazy_array
+from rainmap.io.series_input import OTHER_DEPTHS, PER_STATION
 
 logger = logging.getLogger(__name__)
 

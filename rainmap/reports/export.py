@@ -7,10 +7,17 @@ from rainmap.core.units import format_duration
 from rainmap.io.exports.job import Job
 
 _MAX_CONFIG_LINES = 24
+_WET_HOUR_MM = 0.1
 
 
 def describe_export(
-    jobs: list[Job], record: dict[str, Any], out: Path, config_path: Path, config: str
+    jobs: list[Job],
+    record: dict[str, Any],
+    out: Path,
+    config_path: Path,
+    config: str,
+    *,
+    has_catchments: bool,
 ) -> str:
     job, clock = jobs[0], jobs[0].clock
     where = str(job.lattice) if job.lattice else f"{job.n_places:,} series"
@@ -21,6 +28,8 @@ def describe_export(
     lines += [
         f"Hyetographs for {other.n_places:,} catchments are in {other.format.file}." for other in jobs[1:]
     ]
+    if not (job.lattice or has_catchments):
+        lines.append(f"That is the mean over the whole {job.names[0]}. --catchments gives a series for each.")
     lines.append(f"Observed period: {clock.show(clock.start_s)} to {clock.show(clock.end_s)} {clock.zone}.")
     if any(job.zero_frames) or (job.format.gaps == "never" and any(clock.steps_beyond())):
         lines.append(
@@ -36,7 +45,8 @@ def describe_export(
 def _amounts(job: Job, record: dict[str, Any]) -> list[str]:
     if record["depth_mm"] is None:
         return ["No rain is known in this area and period."]
-    total = f"{record['depth_mm']:.3f} mm over {record['area_km2']:,.6g} km2 ({record['volume_m3']:,.0f} m3)"
+    area = f"{record['area_km2']:,.0f}" if record["area_km2"] >= 1000 else f"{record['area_km2']:.4g}"
+    total = f"{record['depth_mm']:.3f} mm over {area} km2 ({record['volume_m3']:,.0f} m3)"
     if record["coverage"] < 1:
         lines = [
             f"Gaps were kept. The {min(record['coverage'], 0.999):.1%} of values that are known add up to {total}."
@@ -70,6 +80,14 @@ def _caveats(job: Job, record: dict[str, Any]) -> list[str]:
         lines.append(
             f"Filled, not measured: {100 * record['fill_share']:.3g}% of the grid's values, by "
             f"{record['fill_method']}. That added {record['fill_added_mm']:.3f} mm."
+        )
+    if (
+        job.format.gaps == "never"
+        and job.clock.model_end_s is None
+        and record["last_hour_mm"] >= _WET_HOUR_MM
+    ):
+        lines.append(
+            "It rains in the last hour, so the run would end before the runoff does. --model-end runs it on."
         )
     if record.get("calibrated") == "no":
         lines.append("UNCALIBRATED: no gauge stands behind these amounts, which may be off tenfold.")

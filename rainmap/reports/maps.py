@@ -1,113 +1,206 @@
 """Pictures of a rain field: an event's total and peak, and its course as an animation."""
 
+import json
+import textwrap
 from collections.abc import Iterable, Iterator
+from datetime import UTC, tzinfo
 
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import BoundaryNorm, Normalize
+from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.image import AxesImage
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from PIL import Image
 
-from rainmap.reports.hyetographs import date_axis, draw_hyetograph, period_words
+from rainmap.core.units import format_duration
+from rainmap.reports.hyetographs import date_axis, draw_hyetograph, period_words, rate_label
 
 RATE_LEVELS_MM_H = (0.2, 0.5, 1, 2, 5, 10, 20, 35, 50, 75, 100, 150)
 
+_MAX_NAMED = 20
+_KM_PER_DEGREE = 111.2
 
-def event_figure(event: xr.Dataset) -> Figure:
+
+def event_figure(event: xr.Dataset, zone: tzinfo = UTC) -> Figure:
     """`event` holds `total`, `peak_rate` and `reached` by (y, x), `mean_rate` by time, and a grid's attributes."""
-    tall = float(np.clip(event.sizes["y"] / event.sizes["x"], 0.35, 1.4))
-    figure = Figure(figsize=(12, 2.9 + 4.8 * tall), layout="constrained")
-    panels = figure.subplot_mosaic("ab;cc", height_ratios=(4.8 * tall, 1.5))
-    minutes = float((event["time_bnds"][0, 1] - event["time_bnds"][0, 0]) / np.timedelta64(1, "m"))
-    for axes, name, title, unit, colours in (
-        (panels["a"], "total", "Total", "mm", "YlGnBu"),
-        (panels["b"], "peak_rate", f"Peak {minutes:g}-minute intensity", "mm/h", "YlOrRd"),
+    bounds, map_height = event["time_bnds"].values, 4.6 * _tallness(event)
+    height = 3.8 + map_height
+    figure = Figure(figsize=(12, height))
+    step = format_duration((bounds[0, 1] - bounds[0, 0]) / np.timedelta64(1, "s"))
+    for left, name, title, unit, colours in (
+        (0.065, "total", "Total", "mm", "YlGnBu"),
+        (0.555, "peak_rate", f"Peak rate in {step}", "mm/h", "YlOrRd"),
     ):
+        axes = figure.add_axes((left, 3 / height, 4.6 / 12, map_height / height))
         values = event[name].values
         known = values[np.isfinite(values)]
-        image = draw_map(axes, event, values, colours, Normalize(0, known.max(initial=0) or 1))
-        if not event["reached"].all():
-            beyond = axes.contourf(
-                event["x"] / 1000,
-                event["y"] / 1000,
-                ~event["reached"],
-                [0.5, 1.5],
-                colors="none",
-                hatches=["//"],
-            )
-            beyond.set(edgecolor="0.45", linewidth=0)
-        axes.set_title(
-            f"{title}: mean {known.mean():.1f}, most {known.max():.1f} {unit}"
-            if known.size
-            else f"{title}: unknown"
-        )
-        figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.035, 1)), label=unit)
-    draw_hyetograph(panels["c"], event["time_bnds"].values, event["mean_rate"].values)
-    date_axis(panels["c"])
-    panels["c"].set(ylabel="mm/h", xlabel=_caveats(event), ylim=(0, None))
-    panels["c"].set_title("Mean over the area", loc="left", fontsize="medium")
-    figure.suptitle(f"Rain, {period_words(event['time_bnds'].values)}", fontweight="bold")
+        levels = _levels(known)
+        palette = ListedColormap(colormaps[colours](np.linspace(0.05, 0.85, levels.size - 1)))
+        image = draw_map(axes, event, values, palette, BoundaryNorm(levels, palette.N, clip=True))
+        _hatch_beyond_reach(axes, event)
+        figures = f"mean {known.mean():,.1f}, highest {known.max():,.1f} {unit}" if known.size else "unknown"
+        axes.set_title(f"{title}: {figures}", fontsize=11)
+        figure.colorbar(image, cax=axes.inset_axes((1.02, 0, 0.035, 1)), ticks=levels, format="%g")
+        if name == "total":
+            _name_stations(axes, event)
+        else:
+            axes.set_ylabel("")
+    axes = figure.add_axes((0.065, 0.95 / height, 0.9, 1.2 / height))
+    draw_hyetograph(axes, bounds, event["mean_rate"].values)
+    date_axis(axes, zone)
+    axes.set_ylim(0, None if (event["mean_rate"].values > 0).any() else 1)
+    axes.set_title(f"Mean over the area, in {rate_label(bounds)}", loc="left", fontsize=11)
+    figure.text(0.5, 0.6 / height, _caveats(event), ha="center", va="top", fontsize=9, color="0.25")
+    figure.suptitle(f"Rain, {period_words(bounds, zone)}", y=1 - 0.15 / height, fontweight="bold")
     return figure
+
+
+def _levels(known: np.ndarray) -> np.ndarray:
+    """Round numbers that span the values, so that an even field still shows its pattern."""
+    low, high = (known.min(), known.max()) if known.any() else (0, 1)
+    return np.array(MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(min(low, 0.95 * high), high))
+
+
+def _aspect(place: xr.Dataset) -> float:
+    """How much longer a unit of y is than one of x."""
+    return 1 / np.cos(np.radians(place["y"].values.mean())) if _is_degrees(place) else 1.0
+
+
+def _is_degrees(place: xr.Dataset) -> bool:
+    return str(place["x"].attrs.get("units")).startswith("degree")
+
+
+def _centres(place: xr.Dataset) -> tuple[np.ndarray, ...]:
+    """As drawn: in degrees or in km."""
+    return tuple(place[axis].values / (1 if _is_degrees(place) else 1000) for axis in "xy")
+
+
+def _extent(place: xr.Dataset) -> tuple[float, float, float, float]:
+    x, y = _centres(place)
+    dx, dy = (np.diff(axis).max(initial=0) for axis in (x, y))
+    dx, dy = dx or dy or 0.1, dy or dx or 0.1
+    return x[0] - dx / 2, x[-1] + dx / 2, y[0] - dy / 2, y[-1] + dy / 2
+
+
+def _tallness(place: xr.Dataset) -> float:
+    west, east, south, north = _extent(place)
+    return float(np.clip((north - south) * _aspect(place) / (east - west), 0.35, 1.4))
+
+
+def _hatch_beyond_reach(axes: Axes, event: xr.Dataset) -> None:
+    beyond = ~event["reached"].values
+    if beyond.any() and min(beyond.shape) > 1:
+        hatched = axes.contourf(*_centres(event), beyond, [0.5, 1.5], colors="none", hatches=["//"])
+        hatched.set(edgecolor="0.45", linewidth=0)
+
+
+def _stations_km(place: xr.Dataset) -> list[np.ndarray]:
+    return [np.atleast_1d(place.attrs.get(f"station_{axis}", [])) / 1000 for axis in "xy"]
+
+
+def _name_stations(axes: Axes, event: xr.Dataset) -> None:
+    """Those of a small network. Of stations that share a dot, the first is named."""
+    names, (east, north) = json.loads(event.attrs.get("station_names", "[]")), _stations_km(event)
+    if len(names) != east.size or len(names) > _MAX_NAMED:
+        return
+    west_edge, east_edge = axes.get_xlim()
+    for index, (name, x, y) in enumerate(zip(names, east, north, strict=True)):
+        if (np.hypot(east[:index] - x, north[:index] - y) > (east_edge - west_edge) / 50).all():
+            side = -1 if x > 0.25 * west_edge + 0.75 * east_edge else 1
+            axes.annotate(
+                name[:20],
+                (x, y),
+                (4 * side, 3),
+                textcoords="offset points",
+                ha="left" if side > 0 else "right",
+                fontsize=8,
+                parse_math=False,
+                path_effects=[withStroke(linewidth=2, foreground="white")],
+            )
 
 
 def _caveats(event: xr.Dataset) -> str:
     notes = ["Dots are stations." if "station_x" in event.attrs else ""]
-    if not event["reached"].all():
+    if not event["reached"].values.all():
         notes.append("Hatched areas lie beyond their reach.")
     if "crossval_peak_ratio" in event.attrs:
         notes.append(
             f"Between stations the map returns about {event.attrs['crossval_peak_ratio']:.0%} of the heaviest rain."
         )
-    if unknown := int(event["mean_rate"].isnull().sum()):
-        notes.append(f"\n{unknown:,} unknown steps (grey) are not in the total.")
+    warnings = []
+    if unknown := int(np.isnan(event["mean_rate"].values).sum()):
+        warnings.append(f"{unknown:,} unknown steps (grey) are not in the total.")
+    if partly := event.attrs.get("partly_known_steps"):
+        warnings.append(f"Some cells are unknown at {partly:,} steps, so their totals are lower bounds.")
     if event.attrs.get("calibrated") == "no":
-        notes.append("\nNo gauge calibrates this field, so its scale is uncertain.")
-    return " ".join(notes)
+        warnings.append("No gauge calibrates this field, so its scale is uncertain.")
+    return "\n".join([" ".join(notes), *textwrap.wrap(" ".join(warnings), 170)]).strip()
 
 
-def draw_map(axes: Axes, place: xr.Dataset, values: np.ndarray, colours: str, norm: Normalize) -> AxesImage:
-    x, y = place["x"].values / 1000, place["y"].values / 1000
-    half = max(np.diff(x).max(initial=0), np.diff(y).max(initial=0)) / 2 or 0.05
-    west, east, south, north = extent = x[0] - half, x[-1] + half, y[0] - half, y[-1] + half
-    palette = colormaps[colours].with_extremes(bad="0.8", under="white")
+def draw_map(
+    axes: Axes, place: xr.Dataset, values: np.ndarray, colours: str | Colormap, norm: Normalize
+) -> AxesImage:
+    """On axes in km, or in degrees if those of `place` are."""
+    west, east, south, north = extent = _extent(place)
+    palette = colormaps.get_cmap(colours).with_extremes(bad="0.8", under="white")
     image = axes.imshow(
-        values, cmap=palette, norm=norm, origin="lower", extent=extent, interpolation="nearest"
+        values,
+        cmap=palette,
+        norm=norm,
+        origin="lower",
+        extent=extent,
+        aspect=_aspect(place),
+        interpolation="nearest",
+        interpolation_stage="data",
     )
-    if "station_x" in place.attrs:
-        east_km, north_km = (np.atleast_1d(place.attrs[f"station_{axis}"]) / 1000 for axis in "xy")
-        axes.scatter(east_km, north_km, s=14, c="white", edgecolors="black", linewidths=0.7, zorder=3)
-    length = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, east - west)[1]
-    label = f"{length:g} km" if length >= 1 else f"{1000 * length:g} m"
-    bar = AnchoredSizeBar(
-        axes.transData,
-        length,
-        label,
-        "lower left",
-        pad=0.4,
-        size_vertical=length / 40,
-        fontproperties=FontProperties(size=9),
-    )
-    bar.patch.set(alpha=0.8, linewidth=0)
-    axes.add_artist(bar)
-    axes.set(xlim=(west, east), ylim=(south, north), ylabel="km north")
-    axes.set_xlabel(f"km east, {place.attrs.get('crs_name', 'projected')}", parse_math=False)
+    if _is_degrees(place):
+        axes.set(xlabel="degrees east", ylabel="degrees north")
+    else:
+        east_km, north_km = _stations_km(place)
+        size = 14 if east_km.size <= 100 else 5
+        axes.scatter(east_km, north_km, s=size, c="white", edgecolors="black", linewidths=size / 20, zorder=3)
+        axes.set_ylabel("km north")
+        axes.set_xlabel(f"km east, {place.attrs.get('crs_name', 'projected')}", parse_math=False)
+    _add_scale_bar(axes, east - west, _KM_PER_DEGREE / _aspect(place) if _is_degrees(place) else 1)
+    axes.set(xlim=(west, east), ylim=(south, north))
+    wideness = (east - west) / (north - south) / _aspect(place)
+    for axis, share in ((axes.xaxis, 1.4 * wideness), (axes.yaxis, 1 / wideness)):
+        axis.set_major_locator(
+            MaxNLocator(max(1, int(6 * min(share, 1))), steps=[1, 2, 5, 10], min_n_ticks=1)
+        )
+    axes.tick_params(labelsize=9)
     axes.ticklabel_format(useOffset=False)
     return image
 
 
+def _add_scale_bar(axes: Axes, width: float, km_per_unit: float) -> None:
+    km = MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(0, width * km_per_unit)[1]
+    bar = AnchoredSizeBar(
+        axes.transData,
+        km / km_per_unit,
+        f"{km:g} km" if km >= 1 else f"{1000 * km:g} m",
+        "lower left",
+        pad=0.4,
+        sep=4,
+        size_vertical=km / km_per_unit / 40,
+        fontproperties=FontProperties(size=8),
+    )
+    bar.patch.set(alpha=0.8, linewidth=0)
+    axes.add_artist(bar)
+
+
 def animation_frames(
-    place: xr.Dataset, frames: Iterable[tuple[np.ndarray, np.ndarray]]
+    place: xr.Dataset, frames: Iterable[tuple[np.ndarray, np.ndarray]], zone: tzinfo = UTC
 ) -> Iterator[Image.Image]:
     """A picture for each (time bounds, rate by (y, x)). Only what changes is drawn again."""
-    tall = float(np.clip(place.sizes["y"] / place.sizes["x"], 0.35, 1.4))
-    height = 1 + 5.5 * tall
+    height = 1 + 5.5 * _tallness(place)
     figure = Figure(figsize=(7.5, height), dpi=90)
     figure.subplots_adjust(0.13, 0.6 / height, 0.86, 1 - 0.4 / height)  # Automatic margins cut the labels.
     canvas, axes = FigureCanvasAgg(figure), figure.subplots()
@@ -123,7 +216,7 @@ def animation_frames(
     for bounds, rate in frames:
         canvas.restore_region(background)
         image.set_data(rate)
-        title.set_text(period_words(bounds))
+        title.set_text(period_words(bounds, zone))
         for artist in (image, *axes.collections, *axes.artists, *axes.spines.values(), title):
             axes.draw_artist(artist)
         yield Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3]).quantize(

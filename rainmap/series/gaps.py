@@ -27,9 +27,7 @@ class Gaps:
     n_values: int = 0
     filled: dict[str, int] = field(default_factory=dict)
     added_mm: dict[str, float] = field(default_factory=dict)
-    first_missing_step: int | None = None
     n_missing_steps: int = 0
-    n_missing_values: int = 0
 
 
 class GapFiller:
@@ -38,7 +36,10 @@ class GapFiller:
     def __init__(self, read: Reader, n_steps: int, shares: np.ndarray, filling: Filling) -> None:
         self._read, self._n_steps, self._shares, self._filling = read, n_steps, shares, filling
         self.gaps = Gaps()
-        self.ever_missing = np.zeros(shares.size, bool)
+        self.ever_missing, self.is_missing = (
+            np.zeros(shares.size, bool),
+            np.zeros(n_steps, bool),
+        )  # By place; by step.
 
     def read(self, steps: slice) -> tuple[np.ndarray, np.ndarray | None]:
         """The depths, and their flags unless all were known."""
@@ -58,9 +59,7 @@ class GapFiller:
             flags[unknown] = Flag.MISSING
             self.ever_missing |= unknown.any(axis=0)
             self.gaps.n_missing_steps += missing.size
-            self.gaps.n_missing_values += int(unknown.sum())
-            if self.gaps.first_missing_step is None:
-                self.gaps.first_missing_step = steps.start + int(missing[0])
+            self.is_missing[steps.start + missing] = True
         return rain, flags
 
     def _fill(self, method: str, rain: np.ndarray, unknown: np.ndarray, offered: np.ndarray) -> None:

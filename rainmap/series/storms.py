@@ -56,10 +56,7 @@ def storm_statistics(
     """
     windows = {minutes: minutes * 60 / step_s for minutes in PEAK_MINUTES if minutes * 60 >= step_s}
     longest = math.ceil(max(windows.values(), default=1))
-    before, after = (
-        read(slice(max(first - 1, 0), max(first, 1)))[0],
-        read(slice(min(stop, n_steps - 1), stop + 1))[0],
-    )
+    before = read(slice(max(first - 1, 0), max(first, 1)))[0]
     depth, known, wet_until = np.zeros((3, before.size))
     wet_from, peaks = np.full(before.size, np.inf), {minutes: np.zeros(before.size) for minutes in windows}
     recent = np.zeros((longest + 1, before.size))  # The running depth before each of the last steps.
@@ -73,6 +70,7 @@ def storm_statistics(
         for minutes, width in windows.items():
             peaks[minutes] = np.maximum(peaks[minutes], _deepest(running, width))
         recent, depth = running[-longest - 1 :], running[-1]
+    after = read(slice(min(stop, n_steps - 1), stop + 1))[0]
     unknown = np.where(known > 0, 0.0, np.nan)
     return {
         "depth_mm": depth + unknown,

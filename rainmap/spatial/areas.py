@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from pyproj import CRS, Transformer
 from scipy import sparse
 
 from rainmap.core.errors import UsageError
-from rainmap.core.lattice import Lattice
+from rainmap.core.lattice import Lattice, is_same_crs
 from rainmap.spatial.overlaps import Overlaps, cell_overlaps, interval_overlaps, polygon_overlaps
 
 MAX_CELLS = 25_000_000
@@ -33,15 +34,29 @@ class Areas:
         """What each needed cell counts for in the mean over all the areas."""
         return self.area_m2 @ self.weights / self.area_m2.sum()
 
+    @cached_property
+    def is_outside(self) -> np.ndarray:
+        return np.diff(self.weights.indptr) == 0
+
+    @cached_property
+    def _picks(self) -> np.ndarray | slice | None:
+        """The one cell of each area, if none has more or fewer."""
+        if not (np.diff(self.weights.indptr) == 1).all():
+            return None
+        return (
+            slice(None)
+            if np.array_equal(self.weights.indices, np.arange(self.cells.size))
+            else self.weights.indices
+        )
+
     def means(self, rain: np.ndarray) -> np.ndarray:
         """From (step, needed cell) to (step, area). One unknown cell makes its areas unknown."""
-        counts = np.diff(self.weights.indptr)
-        if (counts == 1).all():
-            return rain.take(self.weights.indices, axis=1)
+        if self._picks is not None:
+            return rain if isinstance(self._picks, slice) else rain.take(self._picks, axis=1)
         means = np.zeros((len(rain), self.size), np.float32)
-        wet = rain.any(axis=1)
+        wet = rain.max(axis=1, initial=0) != 0
         means[wet] = (self.weights @ rain[wet].T).T
-        means[:, counts == 0] = np.nan
+        means[:, self.is_outside] = np.nan
         return means
 
 
@@ -124,12 +139,12 @@ def padded(areas: Areas, margin: int) -> Areas:
 
 def cells_over_grid(source: Lattice, crs: CRS | None, resolution_m: float | None) -> Lattice:
     """Square cells in `crs` that cover the grid; the grid's own if nothing is to change."""
-    is_same = crs is None or source.crs is None or crs.equals(source.crs, ignore_axis_order=True)
+    is_same = is_same_crs(crs, source.crs)
     cells = replace(source, crs=crs or source.crs)
     if is_same and resolution_m is None:
         return cells
     # Half as wide by default, since cells that straddle the grid's would blur its peaks.
-    half = float(f"{_cell_size_m(source) / 2 / cells.unit_m:.2g}")
+    half = float(f"{source.cell_size_m / 2 / cells.unit_m:.2g}")
     size = resolution_m / cells.unit_m if resolution_m else half
     west, south, east, north = source.bounds
     if not is_same:
@@ -150,14 +165,10 @@ def cells_over_dem(dem: Lattice, source: Lattice, resolution_m: float | None) ->
     steps += [(dem.west - source.west) / source.dx, (dem.south - source.south) / source.dy]
     if resolution_m is None:
         lines_up = np.allclose(steps, np.round(steps), rtol=0, atol=1e-6)
-        resolution_m = _cell_size_m(source) / (1 if lines_up else 2)
+        resolution_m = source.cell_size_m / (1 if lines_up else 2)
     block = int(resolution_m / (dem.dy * dem.unit_m) + 0.01)
     block = max(1, min(block, dem.nx // 2, dem.ny // 2))  # Models take the cell size from two coordinates.
     return _covering(replace(dem, dx=dem.dx * block, dy=dem.dy * block), *dem.bounds[2:])
-
-
-def _cell_size_m(cells: Lattice) -> float:
-    return math.sqrt(cells.areas_m2(np.array([cells.size // 2]))[0])
 
 
 def _covering(cells: Lattice, east: float, north: float) -> Lattice:

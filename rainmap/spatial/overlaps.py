@@ -3,13 +3,11 @@
 Each result is a sparse (shape, cell) matrix of shares of the cell, and each shape's whole area in cells.
 """
 
-from collections.abc import Callable
-
 import numpy as np
-from pyproj import CRS, Transformer
+from pyproj import CRS
 from scipy import sparse
 
-from rainmap.core.lattice import Lattice
+from rainmap.core.lattice import Lattice, is_same_crs
 from rainmap.core.runs import number_runs
 
 _SLIVER = 1e-6  # Smaller overlaps are rounding, and must not pull in a neighbour's gap.
@@ -32,11 +30,11 @@ def interval_overlaps(edges: np.ndarray, source_edges: np.ndarray) -> sparse.csr
 
 def cell_overlaps(x_edges: np.ndarray, y_edges: np.ndarray, crs: CRS | None, source: Lattice) -> Overlaps:
     """For the cells between these edges, row by row from the south-west."""
-    if _is_same(crs, source.crs):
+    if is_same_crs(crs, source.crs):
         across, along = interval_overlaps(x_edges, source.x_edges), interval_overlaps(y_edges, source.y_edges)
         whole = np.outer(np.diff(y_edges) / source.dy, np.diff(x_edges) / source.dx)
         return sparse.kron(along, across, format="csr"), whole.ravel()
-    to_cells, parts = _cell_coordinates(crs, source), []
+    to_cells, parts = source.locator(crs), []
     n_rows = max(1, _BATCH_CELLS // len(x_edges))
     for first in range(0, len(y_edges) - 1, n_rows):
         points = np.stack(to_cells(*np.meshgrid(x_edges, y_edges[first : first + n_rows + 1])), axis=-1)
@@ -51,39 +49,18 @@ def polygon_overlaps(polygons: np.ndarray, crs: CRS | None, source: Lattice) -> 
     """For valid shapely polygons and multipolygons, which may have holes."""
     import shapely
 
-    if crs is not None and not _is_same(crs, source.crs):
+    if crs is not None and not is_same_crs(crs, source.crs):
         # A long side is a curve in another projection.
         polygons = shapely.segmentize(polygons, np.maximum(shapely.length(polygons) / 32, 1e-9))
     parts, part_owner = shapely.get_parts(polygons, return_index=True)
     rings, ring_part = shapely.get_rings(parts, return_index=True)
     points, ring = shapely.get_coordinates(rings, return_index=True)
-    points = np.column_stack(_cell_coordinates(crs, source)(*points.T))
+    points = np.column_stack(source.locator(crs)(*points.T))
     side = np.flatnonzero(ring[1:] == ring[:-1])
     is_shell = np.append(True, np.diff(ring_part) > 0)
     backwards = (shapely.is_ccw(rings) != is_shell)[ring[side]]
     owner = part_owner[ring_part[ring[side]]]
     return _enclosed(points[side + backwards], points[side + ~backwards], owner, len(polygons), source)
-
-
-def _is_same(one: CRS | None, other: CRS | None) -> bool:
-    return one is None or other is None or one.equals(other, ignore_axis_order=True)
-
-
-def _cell_coordinates(crs: CRS | None, source: Lattice) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
-    """A function from points in `crs` to columns and rows, counted from the source's corner."""
-    transformer = None if _is_same(crs, source.crs) else Transformer.from_crs(crs, source.crs, always_xy=True)
-    middle = source.west + source.nx * source.dx / 2
-
-    def convert(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if transformer is not None:
-            x, y = transformer.transform(x, y)
-        # What a projection cannot place lies far outside.
-        x, y = (np.nan_to_num(axis, nan=1e12, posinf=1e12, neginf=1e12) for axis in (x, y))
-        if source.is_geographic:
-            x = (x - middle + 180) % 360 - 180 + middle
-        return (x - source.west) / source.dx, (y - source.south) / source.dy
-
-    return convert
 
 
 def _enclosed(start: np.ndarray, end: np.ndarray, owner: np.ndarray, n: int, source: Lattice) -> Overlaps:
@@ -114,15 +91,15 @@ def _enclosed(start: np.ndarray, end: np.ndarray, owner: np.ndarray, n: int, sou
 def _pieces(start: np.ndarray, end: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, ...]:
     """Cut sides at the lattice's lines. Returns each piece's side and its two ends."""
     every = np.arange(len(start))
-    sides, cuts = [every, every], [np.zeros(len(start)), np.ones(len(start))]
+    sides, cuts = [every], [np.zeros(len(start))]
     for a, b, limit in zip(start.T, end.T, limits, strict=True):
         first = np.clip(np.floor(np.minimum(a, b)) + 1, 0, limit + 1)
         stop = np.clip(np.ceil(np.maximum(a, b)), 0, limit + 1)
         side, offset = number_runs(np.maximum(stop - first, 0).astype(np.int64))
         sides.append(side)
         cuts.append((first[side] + offset - a[side]) / (b - a)[side])
-    side, cut = np.concatenate(sides), np.concatenate(cuts)
-    order = np.lexsort((cut, side))
+    side, cut = np.concatenate([*sides, every]), np.concatenate([*cuts, np.ones(len(start))])
+    order = np.argsort(2 * side + cut, kind="stable")  # Quick, as it is mostly in order already.
     side, cut = side[order], cut[order, None]
     points = np.where(cut == 1, end[side], start[side] + cut * (end - start)[side])
     piece = np.flatnonzero(side[1:] == side[:-1])

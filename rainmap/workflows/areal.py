@@ -9,7 +9,7 @@ from pyproj.exceptions import CRSError
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
-from rainmap.core.lattice import Lattice
+from rainmap.core.lattice import Lattice, is_same_crs
 from rainmap.io.catchments import Catchments, listed
 from rainmap.io.exports.job import BLOCK_VALUES
 from rainmap.io.fields import Field
@@ -27,8 +27,9 @@ class CellReader:
 
     def __init__(self, field: Field, areas: Areas, member: int | None) -> None:
         self._field, self._member = field, member
-        self._window = rows, columns = field.window(areas.cells)
         row, column = np.divmod(areas.cells, field.lattice.nx)
+        rows, columns = (slice(int(index.min()), int(index.max()) + 1) for index in (row, column))
+        self._window = rows, columns
         width = columns.stop - columns.start
         self._picks = (row - rows.start) * width + column - columns.start
         self._n_read = width * (rows.stop - rows.start)
@@ -78,19 +79,14 @@ def parse_crs(value: object, option: str) -> CRS | None:
     return crs
 
 
-def place_field(field: Field, grid_crs: object) -> None:
-    """Give a grid the CRS that its file leaves out, or states wrongly."""
-    if crs := parse_crs(grid_crs, "--grid-crs"):
-        field.lattice = replace(field.lattice, crs=crs)
-
-
 def over_catchments(catchments: Catchments, grid: Lattice) -> Areas:
     areas = catchment_areas(catchments.polygons, catchments.crs, grid)
     remedy = "Map a wider area: rainmap grid --area CATCHMENTS"
     if (outside := areas.inside == 0).any():
         raise RainmapError(
             f"The grid holds no rain for {listed(catchments.names, outside)} in {catchments.place}: "
-            f"{'it lies' if outside.sum() == 1 else 'they lie'} outside it. Check the file's CRS. {remedy}"
+            f"{'it lies' if outside.sum() == 1 else 'they lie'} {_how_far(catchments, outside, grid)}. "
+            f"Check the file's CRS. {remedy}"
         )
     if (partly := areas.inside < WHOLE).any():
         logger.warning(
@@ -102,9 +98,20 @@ def over_catchments(catchments: Catchments, grid: Lattice) -> Areas:
     return areas
 
 
+def _how_far(catchments: Catchments, which: np.ndarray, grid: Lattice) -> str:
+    import shapely
+
+    columns, rows = grid.locator(catchments.crs)(*shapely.get_coordinates(catchments.polygons[which]).T)
+    east, north = (
+        np.maximum(np.maximum(-at, at - size), 0) for at, size in ((columns, grid.nx), (rows, grid.ny))
+    )
+    km = np.hypot(east, north).min() * grid.cell_size_m / 1000
+    return f"{km:,.0f} km outside it" if 1 <= km < 20_000 else "outside it"
+
+
 def over_terrain(like: PathLike, crs: CRS | None, grid: Lattice, resolution_m: float | None) -> Areas:
     dem, has_ground = read_terrain(like)
-    if crs and dem.crs and not crs.equals(dem.crs, ignore_axis_order=True):
+    if not is_same_crs(crs, dem.crs):
         logger.warning("%s states %s, and --crs overrules it.", like, dem.crs_name)
     dem = replace(dem, crs=crs or dem.crs)
     if dem.crs is None:

@@ -3,11 +3,14 @@
 import logging
 from contextlib import ExitStack
 from datetime import UTC
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 import xarray as xr
 
 from rainmap.core.errors import RainmapError, UsageError
@@ -19,16 +22,17 @@ from rainmap.io.catchments import read_catchments
 from rainmap.io.exports.job import BLOCK_VALUES
 from rainmap.io.fields import is_field, open_field
 from rainmap.io.netcdf import edges_of, to_datetime64
-from rainmap.io.series import read_series
+from rainmap.io.series import is_calibrated, read_series
 from rainmap.io.spreadsheets import as_text
 from rainmap.series.gaps import Reader
 from rainmap.series.storms import PEAK_MINUTES, find_storms, storm_statistics
 from rainmap.spatial.areas import whole_area
-from rainmap.workflows.areal import CellReader, over_catchments, place_field
+from rainmap.workflows.areal import CellReader, over_catchments, parse_crs
 
 logger = logging.getLogger(__name__)
 
 MAX_ROWS = 20_000_000
+_KEPT_VALUES = 2**23
 
 
 def events(
@@ -37,6 +41,7 @@ def events(
     catchments: PathLike | pd.DataFrame | None = None,
     name_column: str | None = None,
     layer: str | None = None,
+    crs: Any = None,
     grid_crs: Any = None,
     gap: str = "1h",
     min_depth_mm: float = 0.5,
@@ -49,6 +54,8 @@ def events(
     ----------
     source
         A series, or a grid. A grid gives the mean over each of `catchments`, or else over all of it.
+    crs, grid_crs
+        The CRS of catchments, and of a grid, whose file states none.
     gap
         This long without rain ends a storm.
     min_depth_mm
@@ -73,11 +80,16 @@ def events(
         refuse_overwriting(out, [source, catchments])
     with ExitStack() as stack:
         if is_field(source):
-            field = stack.enter_context(open_field(source))
-            place_field(field, grid_crs)
+            field = stack.enter_context(open_field(source, crs=parse_crs(grid_crs, "--grid-crs")))
             areas, places = whole_area(field.lattice), {"catchment": ["grid"]}
             if catchments is not None:
-                outlines = read_catchments(catchments, field.lattice, name_column=name_column, layer=layer)
+                outlines = read_catchments(
+                    catchments,
+                    field.lattice,
+                    name_column=name_column,
+                    layer=layer,
+                    crs=parse_crs(crs, "--crs"),
+                )
                 areas, places = over_catchments(outlines, field.lattice), {"catchment": outlines.names}
             cells, attrs = CellReader(field, areas, field.members[0]), field.attrs
             table = _storms(
@@ -95,31 +107,22 @@ def events(
             table = _storms(
                 lambda steps: rain[steps].values, edges_of(series), places, run, gap_s, min_depth_mm
             )
-            table["calibrated"] = np.tile(_calibrated(series), len(table) // series.sizes["station"])
+            table["calibrated"] = np.tile(is_calibrated(series), len(table) // series.sizes["station"])
     for column in ("start", "end"):
         table[column] = pd.DatetimeIndex(to_datetime64(table[column].to_numpy()), tz=UTC).tz_convert(zone)
     if not table["calibrated"].all():
         logger.warning(
-            "Where calibrated is False, no gauge stands behind the amounts: they may be off tenfold."
+            "Where a place is uncalibrated, no gauge stands behind the amounts: they may be off tenfold."
         )
     table.attrs = provenance("series", "events", source=source, gap=gap, min_depth_mm=min_depth_mm)
     table.attrs |= {key: str(attrs[key]) for key in ("model", "model_training") if key in attrs}
     if out is not None:
-        _write(table, next(iter(places)), out)
+        _write(table, out)
     return table
 
 
-def _calibrated(series: xr.Dataset) -> np.ndarray:
-    """As for a grid: other people's networks are gauges."""
-    trusted = np.full(series.sizes["station"], "calibration" not in series and "model" not in series.attrs)
-    for name, values in (("instrument", ["gauge"]), ("calibration", ["gauge", "neighbours"])):
-        if name in series:
-            trusted |= np.isin(series[name].values, values)
-    return trusted
-
-
 def _storms(
-    read: Reader,
+    read_stored: Reader,
     edges_s: np.ndarray,
     places: dict[str, list[str]],
     run: int,
@@ -132,11 +135,11 @@ def _storms(
         raise RainmapError(
             "The series has one time and no bounds, so its rain has no duration. Give a longer one."
         )
-    n_unknown = 0
+    read, n_unknown = _buffered(read_stored, n_steps, run, max(2, _KEPT_VALUES // (run * len(names)))), 0
 
     def counted(first: int) -> np.ndarray:
         nonlocal n_unknown
-        rain = read(slice(first, min(first + run, n_steps)))
+        rain = read(slice(first, first + run))
         n_unknown += int(np.isnan(rain).all(axis=1).sum())
         return rain
 
@@ -145,9 +148,9 @@ def _storms(
     )
     if n_unknown:
         logger.warning(
-            "At %d of the %d steps the rain is unknown at every %s. A storm there cannot be listed.",
-            n_unknown,
-            n_steps,
+            "At %s of the %s steps the rain is unknown at every %s. A storm there cannot be listed.",
+            f"{n_unknown:,}",
+            f"{n_steps:,}",
             kind,
         )
     if len(storms) * len(names) > MAX_ROWS:
@@ -166,13 +169,32 @@ def _storms(
     return pd.DataFrame(columns | {kind: pd.Series(names * len(storms), dtype=str)} | figures)
 
 
-def _write(table: pd.DataFrame, kind: str, out: PathLike) -> None:
+def _buffered(read: Reader, n_steps: int, run: int, n_kept: int) -> Reader:
+    """Reads whole runs of steps and keeps the last, since many storms are short and each is read again."""
+
+    @lru_cache(n_kept)
+    def block(first: int) -> np.ndarray:
+        return read(slice(first, min(first + run, n_steps)))
+
+    def buffered(steps: slice) -> np.ndarray:
+        start, stop, _ = steps.indices(n_steps)
+        firsts = range(start // run * run, stop, run)
+        return np.concatenate([block(first)[max(start - first, 0) : stop - first] for first in firsts])
+
+    return buffered
+
+
+def _write(table: pd.DataFrame, out: PathLike) -> None:
     """As in a series' CSV, the attributes are columns that are filled in the first row only."""
-    rows = table.assign(**{kind: table[kind].map(as_text)})
-    for column in ("start", "end"):
-        codes, moments = pd.factorize(table[column])
-        rows[column] = np.array([moment.isoformat() for moment in moments], object)[codes]
-    for key, value in table.attrs.items():
-        rows[key] = pd.Series([as_text(str(value))]).reindex(rows.index)
+    columns = {}
+    for name, column in table.items():
+        if column.dtype.kind in "fi":
+            columns[name] = pa.array(column.round(4))
+        else:
+            codes, values = pd.factorize(column)
+            texts = [v.isoformat() if isinstance(v, pd.Timestamp) else as_text(str(v)) for v in values]
+            columns[name] = pa.array(texts, pa.string()).take(codes)
+    first_row = pa.array(np.zeros(len(table), int), mask=np.arange(len(table)) > 0)
+    columns |= {key: pa.array([as_text(str(value))]).take(first_row) for key, value in table.attrs.items()}
     with written_whole(out) as draft:
-        rows.to_csv(draft, index=False, float_format="%.6g")
+        pyarrow.csv.write_csv(pa.table(columns), draft)

@@ -1,10 +1,9 @@
 """A rain field to the files that one flood model reads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +13,24 @@ import xarray as xr
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike, free_space
-from rainmap.core.flags import Flag
 from rainmap.core.progress import progress
 from rainmap.core.provenance import provenance
 from rainmap.core.time import format_instant, parse_zone
-from rainmap.core.units import HOUR_S, format_duration, parse_length_m
+from rainmap.core.units import format_duration, parse_length_m
 from rainmap.io.catchments import read_catchments
 from rainmap.io.exports.clock import Clock, Time, set_clock
 from rainmap.io.exports.configs import CONFIG
 from rainmap.io.exports.folder import publishing
 from rainmap.io.exports.formats import find_format
-from rainmap.io.exports.job import Format, Job, Sums
+from rainmap.io.exports.job import Format, Job
 from rainmap.io.fields import Field, open_field
 from rainmap.io.spreadsheets import as_text
 from rainmap.io.swmm_models import is_swmm_model, with_rain
 from rainmap.reports.export import describe_export
-from rainmap.series.gaps import Filling, GapFiller
-from rainmap.spatial.areas import Areas
-from rainmap.workflows.areal import CellReader, parse_crs, place_field
-from rainmap.workflows.export_gaps import GapPolicy, fill_attributes, gap_error, gap_policy
+from rainmap.workflows.areal import parse_crs
+from rainmap.workflows.export_gaps import gap_policy
 from rainmap.workflows.export_plan import plan_files
+from rainmap.workflows.export_writing import write_checked
 
 _CARRIED = ("model", "model_training", "method", "calibrated", "institution", "license", "licence")
 
@@ -75,18 +72,17 @@ def export(
     """
     name, form = find_format(to)
     zone = UTC if timezone is None else parse_zone(timezone)
-    model_crs, resolution_m = (
-        parse_crs(crs, "--crs"),
-        None if res is None else parse_length_m(res, option="--res"),
-    )
+    model_crs = parse_crs(crs, "--crs")
+    resolution_m = None if res is None else parse_length_m(res, option="--res")
     given = {"catchments": catchments, "like": like, "crs": crs, "res": res, "timezone": timezone}
     given |= {"start": start, "end": end, "model_start": model_start, "model_end": model_end}
     given = {key: str(value) if hasattr(value, "isoformat") else value for key, value in given.items()}
     record: dict[str, Any] = provenance("export", "export", grid=grid, to=name, out=out, **given)
     with ExitStack() as stack:
-        field = stack.enter_context(open_field(grid))
-        other = None if fill_from is None else stack.enter_context(open_field(fill_from))
-        place_field(field, grid_crs)
+        field = stack.enter_context(open_field(grid, crs=parse_crs(grid_crs, "--grid-crs")))
+        other = None
+        if fill_from is not None:
+            other = stack.enter_context(open_field(fill_from, uneven_step_s=field.step_s, noun="second grid"))
         clock = set_clock(
             field.edges_s,
             zone,
@@ -105,8 +101,7 @@ def export(
                 catchments, field.lattice, name_column=name_column, layer=layer, crs=model_crs
             )
         files = plan_files(name, field, clock, outlines, like=like, crs=model_crs, resolution_m=resolution_m)
-        has_flags = gaps.keep or other is not None or gaps.filling != Filling()
-        files = [(replace(job, has_flags=has_flags), areas) for job, areas in files]
+        files = [(replace(job, has_flags=gaps.needs_flags), areas) for job, areas in files]
         chosen = field.members if members else field.members[:1]
         _refuse_unless_room(Path(out), [job for job, _ in files], len(chosen))
 
@@ -126,7 +121,15 @@ def export(
                 folder.mkdir(exist_ok=True)
                 attrs = record | ({} if member is None else {"ensemble_member": member})
                 written = [
-                    _write(folder, replace(job, attrs=dict(attrs)), field, areas, member, gaps, advance)
+                    write_checked(
+                        folder / job.format.file,
+                        replace(job, attrs=dict(attrs)),
+                        field,
+                        areas,
+                        member,
+                        gaps,
+                        advance,
+                    )
                     for job, areas in files
                 ]
                 outcomes.append(written[0][0])
@@ -141,11 +144,15 @@ def export(
     table = table[["member", *table.columns.drop("member")]]
     config_path = Path(out, _folder(chosen[0], field), f"{name}-{CONFIG}")
     jobs = [job for job, _ in files]
+    shown = config[CONFIG]
     if model:
-        ready = f"A copy of {model} with this rain and its period, ready to run."
-        summary = describe_export(jobs, record, Path(out), config_path.with_name(copy), ready)
-    else:
-        summary = describe_export(jobs, record, Path(out), config_path, config[CONFIG])
+        config_path, shown = (
+            config_path.with_name(copy),
+            f"A copy of {model} with this rain and its period, ready to run.",
+        )
+    summary = describe_export(
+        jobs, record, Path(out), config_path, shown, has_catchments=catchments is not None
+    )
     table.attrs = record | {"summary": summary}
     return table
 
@@ -194,78 +201,6 @@ def _refuse_unless_room(out: Path, jobs: list[Job], n_members: int) -> None:
             f"The export would take {needed / 1e9:,.1f} GB, and {folder} has {free / 1e9:,.1f} GB free. "
             "Choose the storm's period with --start and --end, or a coarser --res."
         )
-
-
-def _write(
-    folder: Path,
-    job: Job,
-    field: Field,
-    areas: Areas,
-    member: int | None,
-    gaps: GapPolicy,
-    advance: Callable[[float], None],
-) -> tuple[dict[str, Any], pd.DataFrame]:
-    """Stream one data file and read it back. Returns what it holds in all, and by catchment."""
-    clock, read = job.clock, CellReader(field, areas, member)
-    second = None if gaps.second_source is None else partial(gaps.second_source, cells=areas.cells)
-    filler = GapFiller(read, field.n_steps, areas.cell_shares, replace(gaps.filling, second_source=second))
-    sent, found = Sums(clock, areas.size), Sums(clock, areas.size)
-    peaks, n_filled, filled = np.zeros(areas.size, np.float32), np.zeros(areas.size, int), {}
-    is_outside, grid_peak = np.diff(areas.weights.indptr) == 0, np.zeros(1)
-
-    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-        stop = clock.first_step + clock.n_steps
-        for first in range(clock.first_step, stop, read.run):
-            steps = slice(first, min(first + read.run, stop))
-            cells, cell_flags = filler.read(steps)
-            advance(len(cells))
-            if filler.gaps.n_missing_steps and not gaps.keep:
-                continue  # Only to count the gaps for the message.
-            rain, flags = areas.means(cells), None
-            if cell_flags is not None or is_outside.any():
-                flags = np.zeros(rain.shape, np.int8)
-                if cell_flags is not None:
-                    flags[areas.means((cell_flags == Flag.FILLED).astype(np.float32)) > 0] = Flag.FILLED
-                flags[np.isnan(rain)] = Flag.MISSING
-                n_filled[:] += (flags == Flag.FILLED).sum(axis=0)
-            np.fmax(peaks, np.fmax.reduce(rain, axis=0), out=peaks)
-            np.fmax(grid_peak, np.fmax.reduce(cells, axis=None), out=grid_peak)
-            sent.add(field.edges_s[steps], rain)
-            yield rain, flags
-        if filler.gaps.n_missing_steps and not gaps.keep:
-            raise gap_error(filler, field, job, gaps, member)
-        filled.update(fill_attributes(filler, gaps, clock))
-        job.attrs.update(filled)
-
-    job.format.writer.write(folder / job.format.file, job, blocks())
-    job.format.writer.read_back(folder / job.format.file, job, found)
-    if not found.matches(sent):
-        raise RainmapError(
-            f"{job.format.file} does not read back as the rain that was written, so nothing was exported. "
-            "Check the disk; if it is sound, report this as a fault in rainmap."
-        )
-
-    per_hour, coverage = HOUR_S / clock.step_s, 1 - found.n_unknown / clock.n_steps
-    table = pd.DataFrame({"area_km2": areas.area_m2 / 1e6, "inside_grid": areas.inside})
-    table["depth_mm"] = np.where(coverage > 0, found.by_place, np.nan)
-    table["volume_m3"] = table["depth_mm"] * areas.area_m2 / 1000
-    table["peak_mm_h"] = np.where(coverage > 0, peaks * per_hour, np.nan)
-    table["coverage"], table["filled"] = coverage, n_filled / clock.n_steps
-    whole = _as_one(table[areas.area_m2 > 0])
-    outcome = whole | filled | {"grid_peak_mm_h": float(grid_peak[0] * per_hour)}
-    outcome = {key: None if value != value else value for key, value in outcome.items()}
-    if job.names:
-        return outcome, pd.concat([pd.DataFrame({"catchment": job.names, "id": job.ids}), table], axis=1)
-    return outcome, pd.DataFrame([whole])
-
-
-def _as_one(table: pd.DataFrame) -> dict[str, float]:
-    area_km2, volume_m3 = float(table["area_km2"].sum()), float(table["volume_m3"].sum(min_count=1))
-    whole = {"area_km2": area_km2, "depth_mm": volume_m3 / area_km2 / 1000, "volume_m3": volume_m3}
-    shares = {
-        key: round(float(table[key] @ table["area_km2"]) / area_km2, 9) for key in ("coverage", "filled")
-    }
-    return whole | {"peak_mm_h": float(table["peak_mm_h"].max())} | shares
 
 
 def _write_notes(folder: Path, name: str, config: dict[str, str], table: pd.DataFrame) -> None:

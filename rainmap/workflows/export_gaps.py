@@ -1,16 +1,19 @@
 """Unknown rain in an export: what the user allows, what was filled, and the refusal of the rest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from rainmap.core.errors import RainmapError, UsageError
-from rainmap.core.time import format_instant
 from rainmap.core.units import format_duration, parse_duration_s
 from rainmap.io.exports.clock import Clock
 from rainmap.io.exports.job import Format, Job
 from rainmap.io.fields import Field
-from rainmap.series.gaps import Filling, GapFiller
+from rainmap.series.gaps import Filling, GapFiller, Reader
+from rainmap.spatial.areas import Areas
 from rainmap.workflows.areal import SecondSource
 
 
@@ -21,6 +24,14 @@ class GapPolicy:
     filling: Filling
     second_source: SecondSource | None
     keep: bool
+
+    @property
+    def needs_flags(self) -> bool:
+        return self.keep or self.second_source is not None or self.filling != Filling()
+
+    def filler(self, read: Reader, n_steps: int, areas: Areas) -> GapFiller:
+        second = None if self.second_source is None else partial(self.second_source, cells=areas.cells)
+        return GapFiller(read, n_steps, areas.cell_shares, replace(self.filling, second_source=second))
 
 
 def gap_policy(
@@ -58,9 +69,25 @@ def fill_attributes(filler: GapFiller, gaps: GapPolicy, clock: Clock) -> dict[st
     }
 
 
-def gap_error(filler: GapFiller, field: Field, job: Job, gaps: GapPolicy, member: int | None) -> RainmapError:
-    assert filler.gaps.first_missing_step is not None
-    from_s, to_s = field.edges_s[filler.gaps.first_missing_step :][:2]
+def gap_error(
+    filler: GapFiller, heaviest_mm: np.ndarray, field: Field, job: Job, gaps: GapPolicy, member: int | None
+) -> RainmapError:
+    """`heaviest_mm` has a value for each step of the field."""
+
+    def times(run: np.ndarray) -> list[str]:
+        moments = map(clock.local, field.edges_s[clock.first_step + run])
+        return [
+            t.isoformat(timespec="seconds" if t.second else "minutes").replace("+00:00", "Z") for t in moments
+        ]
+
+    clock = job.clock
+    steps = slice(clock.first_step, clock.first_step + clock.n_steps)
+    gap, whole = _runs(filler.is_missing[steps])[0], _runs(~filler.is_missing[steps])
+    depths = np.diff(np.append(0, np.cumsum(heaviest_mm[steps], dtype=float))[whole], axis=1)
+    period = "Choose another period with --start and --end"
+    if depths.max(initial=0) > 0:
+        start, end = times(whole[depths.argmax()])
+        period = f"Choose a period without gaps (the wettest is --start {start} --end {end})"
     options = [
         "a longer --max-gap (a gap needs a reading at both ends)"
         if gaps.filling.max_gap_steps
@@ -72,7 +99,12 @@ def gap_error(filler: GapFiller, field: Field, job: Job, gaps: GapPolicy, member
         f"{field.place}{f', member {member},' if member else ''} has unknown rain in "
         f"{int(filler.ever_missing.sum()):,} of the {filler.ever_missing.size:,} cells needed, at "
         f"{filler.gaps.n_missing_steps:,} of {job.clock.n_steps:,} steps. The first runs from "
-        f"{format_instant(from_s)} to {format_instant(to_s)}. Unknown is not dry, so nothing was written. "
-        f"Choose another period with --start and --end, or use {', '.join(options[:-1])} or {options[-1]}."
+        f"{' to '.join(times(gap))}. Unknown is not dry, so nothing was written. "
+        f"{period}, or use {', '.join(options[:-1])} or {options[-1]}."
         + (" --keep-gaps leaves them empty." if job.format.gaps != "never" else "")
     )
+
+
+def _runs(holds: np.ndarray) -> np.ndarray:
+    """(run, 2): where each stretch of True starts and stops."""
+    return np.flatnonzero(np.diff(holds, prepend=False, append=False)).reshape(-1, 2)

@@ -42,7 +42,6 @@ def plan_files(
     if catchments is None:
         areas = whole_area(grid) if like is None else merged(over_terrain(like, crs, grid, resolution_m))
         names = ["grid" if like is None else "dem"]
-        logger.info("This is one series, the mean over the whole %s. --catchments gives one each.", names[0])
     else:
         areas, names = over_catchments(catchments, grid), catchments.names
     job = Job(format=form, clock=clock, n_places=areas.size, names=names, ids=model_ids(names))
@@ -85,8 +84,5 @@ def _middles(areas: Areas, grid: Lattice) -> np.ndarray:
     if grid.crs is None:
         return np.full((areas.size, 2), np.nan)
     row, column = np.divmod(areas.cells, grid.nx)
-    x, y = (
-        areas.weights @ (grid.west + (column + 0.5) * grid.dx),
-        areas.weights @ (grid.south + (row + 0.5) * grid.dy),
-    )
+    x, y = (areas.weights @ grid.x[column], areas.weights @ grid.y[row])
     return np.column_stack(Transformer.from_crs(grid.crs, 4326, always_xy=True).transform(list(x), list(y)))

@@ -19,4 +19,4 @@ def test_interpolation_bridges_only_short_gaps_however_the_record_is_cut(seed, r
     np.testing.assert_allclose(filled, expected, rtol=1e-5)
     added_mm = (np.nansum(expected) - np.nansum(rain)) / 4
     np.testing.assert_allclose(sum(filler.gaps.added_mm.values()), added_mm, atol=1e-4)
-    assert filler.gaps.n_missing_values == expected.isna().sum().sum()
+    assert filler.is_missing.tolist() == expected.isna().any(axis=1).tolist()

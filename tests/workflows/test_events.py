@@ -75,3 +75,21 @@ def test_the_command_prints_storms_or_says_that_there_are_none(cli):
     assert "0 storms" in cli("events", "--min-depth-mm", 3, "--out", "none.csv").stdout
     assert pd.read_csv("none.csv").empty
     assert "needs a grid" in cli("events", "--catchments", "c.gpkg", status=2).stderr
+
+
+def test_catchments_that_state_no_crs_are_placed_by_crs(cli):
+    storm().to_netcdf("grid.nc")
+    catchments({"wet": MARKED_CELL}).to_crs(27700).set_crs(None, allow_override=True).to_parquet("c.parquet")
+    assert "--crs" in cli("events", "grid.nc", "--catchments", "c.parquet", status=1).stderr
+    printed = cli("events", "grid.nc", "--catchments", "c.parquet", "--crs", 27700).stdout.splitlines()
+    assert printed[3].split() == ["wet", "72.5", "30", "792.0", "408.0", "145.0", "72.5", "100%", "*"]
+    assert printed[-1].startswith("* Lower bounds")
+
+
+def test_storms_are_the_same_when_few_steps_fit_in_memory(monkeypatch):
+    rng = np.random.default_rng(0)
+    record = series(**{name: rng.exponential(size=600) * (rng.random(600) < 0.05) for name in "AB"})
+    at_once = rainmap.events(record)
+    monkeypatch.setattr("rainmap.workflows.events.BLOCK_VALUES", 14)
+    monkeypatch.setattr("rainmap.workflows.events._KEPT_VALUES", 1)
+    pd.testing.assert_frame_equal(rainmap.events(record), at_once)

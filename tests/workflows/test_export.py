@@ -64,6 +64,7 @@ def test_the_command_prints_the_depth_the_period_the_peaks_and_the_lines(cli):
     assert (
         "Observed period: 2026-06-01 02:00 to 2026-06-01 02:30 UTC+02:00" in printed and "padding" in printed
     )
+    assert "--model-end runs it on" in printed
     assert Path("rain/sfincs-config.txt").read_text() in printed and "tstart = 20260601 015500" in printed
 
 
@@ -173,7 +174,7 @@ def test_repeated_and_absent_names_stay_apart(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "message"),
     [
-        (box(5000, 0, 5100, 100), "no rain for 'odd'"),
+        (box(5000, 0, 5100, 100), "no rain for 'odd'.* lies 2 km outside"),
         (PLAIN_CELL.centroid, "'odd' has no area"),
         (None, "no area"),
     ],
@@ -214,7 +215,8 @@ def test_a_gap_stops_every_export_and_leaves_nothing(to, cli):
     with_gap(rows=slice(0, 2)).to_netcdf("grid.nc")
     message = cli("export", "--to", to, "--out", "rain", "--like", write_dem("dem.tif"), status=1).stderr
     assert "60 of the 600 cells" in message and "2 of 6 steps" in message
-    assert "2026-06-01T00:10:00Z to 2026-06-01T00:15:00Z" in message and "--fill" in message
+    assert "2026-06-01T00:10Z to 2026-06-01T00:20Z" in message and "--fill" in message
+    assert "--start 2026-06-01T00:00Z --end 2026-06-01T00:10Z" in message
     assert sorted(path.name for path in Path().iterdir()) == ["dem.tif", "grid.nc"]
 
 

@@ -69,12 +69,14 @@ def set_clock(
 ) -> Clock:
     """Choose the steps that overlap both periods. `on_step`: the model can start only where a step does."""
     step_s = float(edges_s[1] - edges_s[0])
-    model_start_s = _instant_s(model_start, zone, "--model-start")
-    from_s = max(s for s in (edges_s[0], _instant_s(start, zone, "--start"), model_start_s) if s is not None)
+    model_start_s = instant_on_clock_s(model_start, zone, "--model-start")
+    from_s = max(
+        s for s in (edges_s[0], instant_on_clock_s(start, zone, "--start"), model_start_s) if s is not None
+    )
     first = int(np.searchsorted(edges_s, from_s, side="right")) - 1
     offset = _offset(zone, edges_s[first] if model_start_s is None else model_start_s)
-    model_end_s = _instant_s(model_end, timezone(offset), "--model-end")
-    to_s = min(s for s in (edges_s[-1], _instant_s(end, zone, "--end"), model_end_s) if s is not None)
+    model_end_s = instant_on_clock_s(model_end, timezone(offset), "--model-end")
+    to_s = min(s for s in (edges_s[-1], instant_on_clock_s(end, zone, "--end"), model_end_s) if s is not None)
     if to_s <= from_s:
         raise UsageError(
             f"The grid runs from {format_instant(edges_s[0])} to {format_instant(edges_s[-1])}, and the period "
@@ -118,7 +120,7 @@ def _offset(zone: tzinfo, instant_s: float) -> timedelta:
     return to_datetime(instant_s).astimezone(zone).utcoffset() or timedelta()
 
 
-def _instant_s(value: Time, zone: tzinfo, option: str) -> float | None:
+def instant_on_clock_s(value: Time, zone: tzinfo, option: str) -> float | None:
     """A time without an offset is on the model's clock."""
     if value is None:
         return None

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from rainmap.core.errors import RainmapError, UsageError
-from rainmap.core.files import refuse_overwriting, written_whole
+from rainmap.core.files import refuse_overwriting, sync_to_disk, written_whole
 from rainmap.core.provenance import check_format
 from rainmap.core.units import DAY_S
 
@@ -49,6 +49,7 @@ def publishing(
         yield draft
         new = _checksums(draft)
         _refuse_others(out, new, old, inputs)
+        sync_to_disk(draft / file for file in new)
         # Both versions are ours until the last file has moved, so a run that is killed here can be repeated.
         both = {file: sorted({*old.get(file, []), *new.get(file, [])}) for file in old | new}
         _save(manifest, {"format_version": record["format_version"], "complete": False}, both)

@@ -1,9 +1,13 @@
-"""The one writer behind every NetCDF grid export, and the station file for Delft-FEWS."""
+"""Every NetCDF grid export, and the station file for Delft-FEWS."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import h5py
 import netCDF4
 import numpy as np
 import pandas as pd
@@ -13,51 +17,76 @@ from rainmap.core.time import to_datetime
 from rainmap.core.units import DAY_S, HOUR_S
 from rainmap.io import netcdf
 from rainmap.io.exports.job import Blocks, Job, Sums, Writer
+from rainmap.io.frame_chunks import read_frames, write_frames
 from rainmap.io.series import build_series, read_series, write_series
 
 _SECONDS = {"seconds": 1, "minutes": 60, "hours": HOUR_S}
 
 
-def _write_grid(path: Path, job: Job, blocks: Blocks) -> None:
-    form, cells = job.format, job.cells
-    is_packed = bool(form.writer is PACKED_GRID)
-    rows = slice(None, None, -1 if form.north_first else 1)
-    kind: Any = "NETCDF4_CLASSIC" if is_packed else "NETCDF3_64BIT_OFFSET"
-    with netcdf.library_errors(), netCDF4.Dataset(path, "w", format=kind) as file:
-        file.set_fill_off()
-        coordinates = _define_axes(file, job)
-        rain = _define_field(file, job, form.variable, _rain_attributes(job), is_packed)
-        flag_attrs = netcdf.ATTRIBUTES["flag"] | netcdf.flag_attributes([Flag.OK, Flag.FILLED, Flag.MISSING])
-        flag = _define_field(file, job, "flag", flag_attrs, is_packed) if job.has_flags else None
+def _write_plain(path: Path, job: Job, blocks: Blocks) -> None:
+    with netcdf.library_errors(), netCDF4.Dataset(path, "w", format="NETCDF3_64BIT_OFFSET") as file:
         # NetCDF-3 moves all its data when the header grows, so room is held for the last attributes.
-        file.setncatts({"Conventions": "CF-1.8", **_storable(job.attrs), "room": " " * 2000})
-        for name, values in coordinates.items():
-            file[name][:] = values
-
-        def store(first: int, depths: np.ndarray, flags: np.ndarray | None) -> int:
-            steps, shape = slice(first, first + len(depths)), (-1, cells.ny, cells.nx)
-            values = depths * np.float32(HOUR_S / job.clock.step_s) if form.as_rate else depths
-            rain[steps] = (values if form.gaps == "never" else netcdf.storable(values)).reshape(shape)[
-                :, rows
-            ]
-            if flag is not None:
-                flag[steps] = (np.zeros_like(depths, np.int8) if flags is None else flags).reshape(shape)[
-                    :, rows
-                ]
-            return steps.stop
-
-        def pad(first: int, n_frames: int) -> int:
-            for run in job.runs(n_frames):
-                zeros = np.zeros((run.stop - run.start, cells.size), np.float32)
-                store(first + run.start, zeros, np.full_like(zeros, Flag.FILLED, np.int8))
-            return first + n_frames
-
-        done = pad(0, job.zero_frames[0])
-        for depths, flags in blocks:
-            done = store(done, depths, flags)
-        pad(done, job.zero_frames[1])
+        _define(file, job, {"room": " " * 2000}, {})
+        for first, name, frames in _frames(job, blocks):
+            file[name][first : first + len(frames)] = frames
         file.delncattr("room")
         file.setncatts(_storable(job.attrs))
+
+
+def _write_packed(path: Path, job: Job, blocks: Blocks) -> None:
+    packing = {"compression": "zlib", "complevel": 1, "chunksizes": (1, job.cells.ny, job.cells.nx)}
+    with netcdf.library_errors():
+        with netCDF4.Dataset(path, "w", format="NETCDF4_CLASSIC") as header:
+            names = _define(header, job, {}, packing)
+        with h5py.File(path, "r+") as file:
+            for name in names:
+                file[name].resize(job.edges_s.size - 1, axis=0)
+            for first, name, frames in _frames(job, blocks):
+                write_frames(file[name], first, frames)
+        with netCDF4.Dataset(path, "a") as header:
+            header.setncatts(_storable(job.attrs))
+
+
+def _frames(job: Job, blocks: Blocks) -> Iterator[tuple[int, str, np.ndarray]]:
+    """Each run's first step, a variable's name, and its (step, y, x) values as the file holds them."""
+
+    def zeros(n_frames: int) -> Blocks:
+        for run in job.runs(n_frames):
+            depths = np.zeros((run.stop - run.start, job.n_places), np.float32)
+            yield depths, np.full_like(depths, Flag.FILLED, np.int8)
+
+    form, (lead, trail), first = job.format, job.zero_frames, 0
+    shape, rows = (-1, job.cells.ny, job.cells.nx), slice(None, None, -1 if form.north_first else 1)
+    for depths, flags in chain(zeros(lead), blocks, zeros(trail)):
+        values = depths * np.float32(HOUR_S / job.clock.step_s) if form.as_rate else depths
+        values = values if flags is None else netcdf.storable(values)
+        yield first, form.variable, values.reshape(shape)[:, rows]
+        if job.has_flags:
+            flags = np.zeros_like(depths, np.int8) if flags is None else flags
+            yield first, "flag", flags.reshape(shape)[:, rows]
+        first += len(depths)
+
+
+def _define(file: netCDF4.Dataset, job: Job, spare: dict[str, str], packing: dict[str, Any]) -> list[str]:
+    """Write the header and the coordinates. Returns the names of the variables that hold frames."""
+    file.set_fill_off()
+    coordinates, form = _define_axes(file, job), job.format
+    fields = {form.variable: netcdf.ATTRIBUTES["rainfall_rate" if form.as_rate else "rainfall"]}
+    if job.has_flags:
+        fields[form.variable] = fields[form.variable] | {"ancillary_variables": "flag"}
+        fields["flag"] = netcdf.ATTRIBUTES["flag"] | netcdf.flag_attributes(
+            [Flag.OK, Flag.FILLED, Flag.MISSING]
+        )
+    for name, attrs in fields.items():
+        fill = None if name == "flag" or form.gaps == "never" else netcdf.FILL
+        kind = "i1" if name == "flag" else "f4"
+        variable = file.createVariable(name, kind, ("time", "y", "x"), fill_value=fill, **packing)
+        variable.setncatts(attrs | ({} if job.cells.crs is None else {"grid_mapping": "crs"}))
+        variable.set_auto_maskandscale(False)
+    file.setncatts({"Conventions": "CF-1.8", **_storable(job.attrs), **spare})
+    for name, values in coordinates.items():
+        file[name][:] = values
+    return list(fields)
 
 
 def _storable(attrs: dict[str, Any]) -> dict[str, Any]:
@@ -77,8 +106,7 @@ def _define_axes(file: netCDF4.Dataset, job: Job) -> dict[str, np.ndarray]:
         edges = (edges_s - epoch_s) / _SECONDS[unit]
         since = f"{unit} since {to_datetime(epoch_s):%Y-%m-%d %H:%M:%S}"
         time_attrs = {"standard_name": "time", "units": since, "calendar": "standard"}
-    inset = 0 if form.corners else 0.5
-    x, y = cells.x_edges[:-1] + inset * cells.dx, cells.y_edges[:-1] + inset * cells.dy
+    x, y = (cells.x_edges[:-1], cells.y_edges[:-1]) if form.corners else (cells.x, cells.y)
     values = {"time": edges[1:] if form.stamp == "end" else edges[:-1], "x": x}
     values["y"] = y[::-1] if form.north_first else y
     attrs = {"time": time_attrs | {"axis": "T", "long_name": f"{form.stamp} of the interval"}}
@@ -104,29 +132,6 @@ def _define_axes(file: netCDF4.Dataset, job: Job) -> dict[str, np.ndarray]:
     return values
 
 
-def _rain_attributes(job: Job) -> dict[str, Any]:
-    attrs = netcdf.ATTRIBUTES["rainfall_rate" if job.format.as_rate else "rainfall"]
-    return attrs | ({"ancillary_variables": "flag"} if job.has_flags else {})
-
-
-def _define_field(file: netCDF4.Dataset, job: Job, name: str, attrs: dict[str, Any], is_packed: bool) -> Any:
-    packing: dict[str, Any] = {
-        "compression": "zlib",
-        "complevel": 1,
-        "chunksizes": (1, job.cells.ny, job.cells.nx),
-    }
-    variable = file.createVariable(
-        name,
-        "i1" if name == "flag" else "f4",
-        ("time", "y", "x"),
-        fill_value=None if name == "flag" or job.format.gaps == "never" else netcdf.FILL,
-        **(packing if is_packed else {}),
-    )
-    variable.setncatts(attrs | ({} if job.cells.crs is None else {"grid_mapping": "crs"}))
-    variable.set_auto_maskandscale(False)
-    return variable
-
-
 def _read_grid(path: Path, job: Job, sums: Sums) -> None:
     form, clock = job.format, job.clock
     with netcdf.library_errors(), netCDF4.Dataset(path) as file:
@@ -138,10 +143,16 @@ def _read_grid(path: Path, job: Job, sums: Sums) -> None:
             else job.run_s[0]
         )
         starts_s = zero_s + file["time"][:] * _SECONDS[unit] - (clock.step_s if form.stamp == "end" else 0)
-        rain, rows = file[form.variable], slice(None, None, -1 if file["y"][0] > file["y"][-1] else 1)
-        to_mm = np.float32(clock.step_s / HOUR_S if rain.units != "mm" else 1)
-        for run in job.runs(len(starts_s)):
-            sums.add(starts_s[run], rain[run][:, rows].reshape(-1, job.n_places) * to_mm)
+        rows = slice(None, None, -1 if file["y"][0] > file["y"][-1] else 1)
+        to_mm = np.float32(1 if file[form.variable].units == "mm" else clock.step_s / HOUR_S)
+        with h5py.File(path) if h5py.is_hdf5(path) else nullcontext() as packed:
+            for run in job.runs(len(starts_s)):
+                if packed:
+                    rain = read_frames(packed[form.variable], np.arange(run.start, run.stop), np.s_[:, :])
+                else:
+                    rain = file[form.variable][run]
+                rain *= to_mm
+                sums.add(starts_s[run], rain[:, rows].reshape(-1, job.n_places))
 
 
 def _write_stations(path: Path, job: Job, blocks: Blocks) -> None:
@@ -174,6 +185,6 @@ def _read_stations(path: Path, job: Job, sums: Sums) -> None:
 
 
 # Engines that link NetCDF themselves get plain NetCDF-3, which every build of the library reads.
-PLAIN_GRID = Writer(_write_grid, _read_grid, 4)
-PACKED_GRID = Writer(_write_grid, _read_grid, 0)
+PLAIN_GRID = Writer(_write_plain, _read_grid, 4)
+PACKED_GRID = Writer(_write_packed, _read_grid, 0)
 STATIONS = Writer(_write_stations, _read_stations, 5)

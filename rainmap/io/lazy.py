@@ -1,0 +1,31 @@
+"""Arrays that xarray can label and slice, and that are read only when their values are asked for."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.core import indexing
+
+# From sorted positions along each axis to the values where they cross.
+Reader = Callable[..., np.ndarray]
+
+
+class _OnDemand(xr.backends.BackendArray):
+    def __init__(self, read: Reader, shape: tuple[int, ...], dtype: type) -> None:
+        self._read, self.shape, self.dtype = read, shape, np.dtype(dtype)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._get)
+
+    def _get(self, key: tuple[Any, ...]) -> np.ndarray:
+        axes = [
+            np.arange(*part.indices(size)) if isinstance(part, slice) else np.asarray(part)
+            for part, size in zip(key, self.shape, strict=True)
+        ]
+        return self._read(*map(np.atleast_1d, axes)).reshape([n for axis in axes for n in axis.shape])
+
+
+def lazy_array(read: Reader, shape: tuple[int, ...], dtype: type) -> indexing.ExplicitlyIndexed:
+    lazy: Any = indexing.LazilyIndexedArray(_OnDemand(read, shape, dtype))
+    return indexing.CopyOnWriteArray(lazy)
