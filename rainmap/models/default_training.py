@@ -37,17 +37,6 @@ _MORE_TREES = {"max_bin": 64, "max_depth": 4, "eta": 0.08, "min_child_weight": 1
 _ROUNDS = 80
 
 
-class _PortableFrontEnd(DenoisingFrontEnd):
-    """Reaches a worker as its path, since a loaded network cannot be sent."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._path = path
-
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return type(self), (self._path,)
-
-
 @dataclass(frozen=True)
 class _Weights:
     intercept: float
@@ -63,7 +52,7 @@ class DefaultTrainer(Trainer):
             shutil.copyfile(self.shipped.folder / name, folder / name)
 
     def front_end_at(self, gain_db: float) -> DenoisingFrontEnd:
-        return _PortableFrontEnd(self._folder / "denoiser.onnx")
+        return DenoisingFrontEnd(self._folder / "denoiser.onnx")
 
     def fit(self, examples: Examples, folder: Path) -> Fit:
         info, rng = self.shipped.info, np.random.default_rng(self.options.seed)

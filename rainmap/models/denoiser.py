@@ -28,7 +28,11 @@ class DenoisingFrontEnd(BandFrontEnd):
     """Band statistics and the denoiser's verdict, from the same spectral pass."""
 
     def __init__(self, path: Path) -> None:
-        self._network = Network(path)
+        self._path, self._network = path, Network(path)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        """It reaches a worker as its path, since a loaded network cannot be sent."""
+        return type(self), (self._path,)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -14,13 +14,14 @@ from rainmap.core.buckets import BucketPath
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, refuse_overwriting, written_whole
 from rainmap.core.progress import progress
+from rainmap.core.sound import Summary, join_summaries
 from rainmap.core.stations import FileReport
 from rainmap.io.cache import cache_folder
 from rainmap.io.recordings import list_audio_files
 from rainmap.io.spreadsheets import as_text
 from rainmap.models.store import load_model
 from rainmap.workflows.evidence import log_reports
-from rainmap.workflows.listening import BadRecording, summaries_of
+from rainmap.workflows.listening import remarks, summaries_of
 from rainmap.workflows.scheduling import run_batches, worker_count
 
 logger = logging.getLogger(__name__)
@@ -73,17 +74,17 @@ def detect(
         )
     reports = [report for _, found in results for report in found]
     log_reports(reports)
-    if not (tables := [table for found, _ in results for table in found]):
+    if not (tables := [table for table, _ in results if table is not None]):
         raise RainmapError("None of the recordings could be used, for the reasons above.")
 
-    table = pd.DataFrame({name: np.concatenate([part[name] for part in tables]) for name in tables[0]})
+    table = pd.concat(tables, ignore_index=True)
     table["rain"] = (
         (table["rain_probability"] >= threshold).astype("Int8").where(table["rain_probability"].notna())
     )
-    skipped = len(listed) - len(tables)
+    skipped = sum(report.outcome == "skipped" for report in reports)
     logger.info(
         "Files: %s used, %s warned, %s skipped.",
-        *(f"{n:,}" for n in (len(tables), len(reports) - skipped, skipped)),
+        *(f"{n:,}" for n in (len(listed) - skipped, len(reports) - skipped, skipped)),
     )
     if out is not None:
         with written_whole(out) as draft:
@@ -101,24 +102,28 @@ def _work_s(path: Path) -> float:
     return 1e-3 + size * (1.5e-9 if path.suffix.lower() == ".wav" else 3e-8)
 
 
-def _judge(batch: _Batch) -> tuple[list[dict[str, np.ndarray]], list[FileReport]]:
-    model, tables, reports = load_model(batch.model), [], []
-    summaries = summaries_of(batch.paths, model.front_end_at(0.0), batch.cache)
-    for path, summary in zip(batch.paths, summaries, strict=True):
-        if isinstance(summary, BadRecording):
-            reports.append(FileReport(path, "skipped", str(summary)))
-            continue
-        if summary.notes:
-            reports.append(FileReport(path, "warned", " ".join(summary.notes)))
-        heard, probability = summary["heard_s"] > 0, np.full(len(summary), np.nan)
-        if heard.any():
-            probability[heard] = model.read(summary.rows(heard), 0.0).wet
-        tables.append(
-            {
-                "file": np.full(len(summary), str(path), object),
-                "start_s": summary["start_s"].round(3),
-                "end_s": (summary["start_s"] + summary["span_s"]).round(3),
-                "rain_probability": probability.round(4),
-            }
-        )
-    return tables, reports
+def _judge(batch: _Batch) -> tuple[pd.DataFrame | None, list[FileReport]]:
+    model, summaries, reports = load_model(batch.model), {}, []
+    found = summaries_of(batch.paths, model.front_end_at(0.0), batch.cache)
+    for path, summary in zip(batch.paths, found, strict=True):
+        reports += remarks(path, summary)
+        if isinstance(summary, Summary):
+            summaries[str(path)] = summary
+    if not summaries:
+        return None, reports
+    # The model reads them all at once. Some judge by the minute, so no two files share one.
+    lengths_s = [60 * (summary["start_s"][-1] // 60 + 2) for summary in summaries.values()]
+    frames = join_summaries(zip(np.cumsum([0, *lengths_s[:-1]]), summaries.values(), strict=True))
+    heard, probability = frames["heard_s"] > 0, np.full(len(frames), np.nan)
+    if heard.any():
+        probability[heard] = model.read(frames.rows(heard), 0.0).wet
+    start_s = np.concatenate([summary["start_s"] for summary in summaries.values()])
+    table = {
+        "file": np.repeat(
+            np.array(list(summaries), object), [len(summary) for summary in summaries.values()]
+        ),
+        "start_s": start_s.round(3),
+        "end_s": (start_s + frames["span_s"]).round(3),
+        "rain_probability": probability.round(4),
+    }
+    return pd.DataFrame(table), reports

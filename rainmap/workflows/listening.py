@@ -99,6 +99,15 @@ def summaries_of(paths: Sequence[Path], front_end: FrontEnd, cache: Path) -> Ite
     return overlapped(attempt, paths) if waits else map(attempt, paths)
 
 
+def remarks(path: Path, summary: Summary | BadRecording) -> list[FileReport]:
+    """What the user should know of a file that was listened to, if anything."""
+    if isinstance(summary, BadRecording):
+        return [FileReport(path, "skipped", str(summary))]
+    if not summary["heard_s"].any():
+        return [FileReport(path, "skipped", "It holds only digital silence. Check the microphone.")]
+    return [FileReport(path, "warned", " ".join(summary.notes))] if summary.notes else []
+
+
 def gain_of(recording: Recording, station: Station) -> float:
     """The row's gain if it states one, else the recording's own."""
     return station.gain_db if station.gain_given or recording.gain_db is None else recording.gain_db
@@ -190,16 +199,9 @@ def _listen(batch: _Batch) -> tuple[Slots | None, list[FileReport]]:
     front_end = model.front_end_at(batch.gain_db)
     parts, reports = [], []
     for recording, summary in zip(recordings, summaries_of(paths, front_end, batch.cache), strict=True):
-        if isinstance(summary, BadRecording):
-            reports.append(FileReport(recording.path, "skipped", str(summary)))
-            continue
-        parts.append((recording.start_s, summary))
-        if not summary["heard_s"].any():
-            reports.append(
-                FileReport(recording.path, "skipped", "It holds only digital silence. Check the microphone.")
-            )
-        elif summary.notes:
-            reports.append(FileReport(recording.path, "warned", " ".join(summary.notes)))
+        reports += remarks(recording.path, summary)
+        if isinstance(summary, Summary):
+            parts.append((recording.start_s, summary))
     if not parts:
         return None, reports
     frames = join_summaries(parts)

@@ -7,13 +7,14 @@ a full disk then raises an error, where a mapped page with no room behind it wou
 import math
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import IO
 
 import numpy as np
 
 from rainmap.core.errors import RainmapError
+from rainmap.core.sound import Summary
 from rainmap.series.slots import Slots
 
 _IN_MEMORY_BYTES = 2**24
@@ -59,6 +60,24 @@ def stowed(stations: Iterable[tuple[int, Slots]]) -> dict[int, Slots]:
                     sums=np.ndarray(shape, np.float32, mapped, sums_at),
                 )
     return kept
+
+
+def stowed_frames(parts: Iterable[Summary]) -> Summary:
+    """The parts joined, in a file for each column."""
+    files: dict[str, tuple[IO[bytes], np.ndarray]] = {}
+    with ExitStack() as opened:
+        for part in filter(len, parts):
+            for name, column in part.columns.items():
+                if name not in files:
+                    files[name] = opened.enter_context(_scratch_file()), column[:0].copy()
+                file, like = files[name]
+                _append(file, column.astype(like.dtype).tobytes())
+        return Summary(
+            {
+                name: np.asarray(np.memmap(file, like.dtype, "r")).reshape(-1, *like.shape[1:])
+                for name, (file, like) in files.items()
+            }
+        )
 
 
 @contextmanager

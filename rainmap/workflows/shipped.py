@@ -32,7 +32,7 @@ _REBUILDING = """\
 python -m rainmap.workflows.shipped ../shared/data/audio
 ```
 
-It needs `rainmap[torch]`, and uses a GPU if there is one. Each subfolder holds clips and
+It needs `pip install ".[torch]"`, and uses a GPU if there is one. Each subfolder holds clips and
 a `labels.csv` with the columns `file`, `rain` (0 or 1) and `group` (the source recording)."""
 _SETS = """\
 ESC-10, cut and labelled by Karol J. Piczak (doi:10.7910/DVN/YDEPUT, CC BY 3.0); the Jura forest

@@ -1,13 +1,10 @@
 """Pairing recordings with the gauges nearby, as examples that need not fit in memory."""
 
 import logging
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -22,8 +19,9 @@ from rainmap.models.training import Examples, labelled
 from rainmap.series.labels import COARSEST_S, GaugeLabels
 from rainmap.series.metrics import WET_MM_H
 from rainmap.workflows.evidence import Inventory, distances_m, is_excluded
-from rainmap.workflows.listening import BadRecording, gain_of, summary_of, work_s
+from rainmap.workflows.listening import gain_of, remarks, summaries_of, summary_of, work_s
 from rainmap.workflows.scheduling import run_batches, worker_count
+from rainmap.workflows.scratch import stowed_frames
 
 logger = logging.getLogger(__name__)
 
@@ -107,7 +105,7 @@ def gather_examples(
     front_ends = {gain_db: front_end_at(gain_db) for gain_db in {0.0, *(gain_db for _, gain_db in gained)}}
     files = [(r.path, gain_db, work_s(r, front_ends[0.0])) for r, gain_db in gained]
     reports = _fill_cache([*files, *((path, 0.0, 0.01) for path, _ in sounds)], front_ends, cache, workers)
-    skipped = {report.path for report in reports}
+    skipped = {report.path for report in reports if report.outcome == "skipped"}
 
     def station_parts(pair: Pair, index: int) -> Iterator[Summary]:
         usable = (r for r in pair.recordings if r.path not in skipped)
@@ -128,7 +126,7 @@ def gather_examples(
             if path not in skipped:
                 yield labelled(summary_of(path, front_ends[0.0], cache), is_rain=is_rain, block=index)
 
-    joined = on_disk(parts(), cache)
+    joined = stowed_frames(parts())
     if not joined.columns or not (joined["rate_mm_h"] >= WET_MM_H).any():
         raise RainmapError(
             f"No usable sound was recorded while a gauge measured {WET_MM_H} mm/h or more in rows of "
@@ -149,30 +147,13 @@ def _in_runs(heard: Iterator[tuple[float, Summary]]) -> Iterator[Summary]:
         yield join_summaries(run)
 
 
-def on_disk(parts: Iterator[Summary], folder: Path) -> Summary:
-    """The parts joined in temporary files, which the system pages in as they are read."""
-    folder.mkdir(parents=True, exist_ok=True)
-    files: dict[str, tuple[IO[bytes], np.ndarray]] = {}
-    with ExitStack() as opened:
-        for part in filter(len, parts):
-            for name, column in part.columns.items():
-                if name not in files:
-                    files[name] = opened.enter_context(tempfile.TemporaryFile(dir=folder)), column[:0].copy()
-                files[name][0].write(column.astype(files[name][1].dtype).tobytes())
-        columns = {}
-        for name, (file, like) in files.items():
-            file.flush()
-            columns[name] = np.asarray(np.memmap(file, like.dtype, "r")).reshape(-1, *like.shape[1:])
-    return Summary(columns)
-
-
 def _fill_cache(
     files: Sequence[tuple[Path, float, float]],
     front_ends: dict[float, FrontEnd],
     cache: Path,
     workers: int | None,
 ) -> list[FileReport]:
-    """Decode each (path, gain, seconds of work) that the cache lacks, and report the files that are no use."""
+    """Decode each (path, gain, seconds of work) that the cache lacks, and report the files that have a fault."""
     new = [file for file in files if not CacheEntry.exists(file[0], front_ends[file[1]].settings, cache)]
     jobs = []
     for gain_db, group in groupby(files, key=lambda file: file[1]):
@@ -190,11 +171,5 @@ def _fill_cache(
 
 def _hear(job: tuple[list[Path], FrontEnd, Path]) -> list[FileReport]:
     paths, front_end, cache = job
-    reports = []
-    for path in paths:
-        try:
-            if not summary_of(path, front_end, cache)["heard_s"].any():
-                raise BadRecording("It holds only digital silence. Check the microphone.")
-        except BadRecording as error:
-            reports.append(FileReport(path, "skipped", str(error)))
-    return reports
+    heard = zip(paths, summaries_of(paths, front_end, cache), strict=True)
+    return [report for path, summary in heard for report in remarks(path, summary)]

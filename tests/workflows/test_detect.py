@@ -49,3 +49,11 @@ def test_the_codec_decides_nothing(field, suffix):
         field.write(f"12000{rate}", field.sound(rate, 5, 44_100), 44_100, suffix=suffix) for rate in (0, 8)
     ]
     assert rainmap.detect(paths)["rain"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("model", ["default", "alkhatib"])
+def test_a_file_is_judged_alike_alone_and_among_others(field, model):
+    paths = [field.write(f"12000{n}", field.sound(rate, 12)) for n, rate in enumerate((20, 0, 0, 20))]
+    alone = pd.concat([rainmap.detect(path, model=model) for path in paths], ignore_index=True)
+    pd.testing.assert_frame_equal(rainmap.detect(paths, model=model), alone)
+    assert set(alone["rain"]) == {0, 1}
