@@ -14,7 +14,7 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.provenance import FORMAT_VERSIONS
 from rainmap.core.sound import Summary
-from rainmap.io.summaries import SUFFIX, read_summary, write_summary
+from rainmap.io.summaries import SUFFIX, read_summary, summary_bytes
 
 
 def cache_folder(choice: PathLike | None) -> Path:
@@ -55,7 +55,16 @@ class CacheEntry:
             return None
 
     def store(self, summary: Summary) -> None:
-        write_summary(summary, self.front_end, self.path, durable=False)  # A damaged one is made again.
+        """It needs no draft: an entry that was cut short fails its checksum, and is made again."""
+        try:
+            if not isinstance(self.path, BucketPath):
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.write_bytes(summary_bytes(summary, self.front_end))
+        except OSError as error:
+            raise RainmapError(
+                f"Cannot write {self.path}: {error.strerror}. Check the free space and permissions there, "
+                "or name another --cache."
+            ) from error
 
 
 def _identity(recording: Path) -> list[str | int]:

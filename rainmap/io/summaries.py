@@ -2,7 +2,6 @@
 
 import json
 import zlib
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rainmap.core.buckets import BucketPath
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import written_whole
 from rainmap.core.provenance import FORMAT_VERSIONS, check_format
@@ -21,7 +19,12 @@ SUFFIX = ".rainsum"
 _CHECKSUM_BYTES = 4
 
 
-def write_summary(summary: Summary, front_end: dict[str, Any], path: Path, *, durable: bool = True) -> None:
+def write_summary(summary: Summary, front_end: dict[str, Any], path: Path) -> None:
+    with written_whole(path) as draft:
+        draft.write_bytes(summary_bytes(summary, front_end))
+
+
+def summary_bytes(summary: Summary, front_end: dict[str, Any]) -> bytes:
     about = {
         "format_version": FORMAT_VERSIONS["summary"],
         "rainmap_version": __version__,
@@ -30,8 +33,7 @@ def write_summary(summary: Summary, front_end: dict[str, Any], path: Path, *, du
     }
     columns = {name: np.ascontiguousarray(column) for name, column in summary.columns.items()}
     body = safetensors.numpy.save(columns, {"rainmap": json.dumps(about)})
-    with nullcontext(path) if isinstance(path, BucketPath) else written_whole(path, durable=durable) as draft:
-        draft.write_bytes(body + zlib.crc32(body).to_bytes(_CHECKSUM_BYTES, "little"))
+    return body + zlib.crc32(body).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def read_summary(path: Path, front_end: dict[str, Any] | None = None) -> Summary:

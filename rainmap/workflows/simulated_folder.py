@@ -20,7 +20,7 @@ from rainmap.core.sound import ArraySound, join_summaries
 from rainmap.core.time import to_datetime
 from rainmap.io.grids import writing_grid
 from rainmap.io.series import build_series, write_series
-from rainmap.io.summaries import SUFFIX, write_summary
+from rainmap.io.summaries import SUFFIX, summary_bytes
 from rainmap.models.store import load_model
 from rainmap.simulation.network import Network, Site
 from rainmap.workflows.map_area import cells_around
@@ -113,7 +113,7 @@ def _write_sound(job: _Job) -> None:
     ]:
         first_s = parts[0][0]
         summary = join_summaries((start_s - first_s, part) for start_s, part in parts)
-        write_summary(summary, front_end.settings, name(first_s, "Z" + SUFFIX), durable=False)
+        name(first_s, "Z" + SUFFIX).write_bytes(summary_bytes(summary, front_end.settings))
 
 
 def _write_tables(network: Network, lon: list[float], lat: list[float], folder: Path) -> None:
