@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -5,6 +6,7 @@ from typer import Option, echo
 
 from rainmap.cli.map_options import Interval, PastOnly, Positions, QualityControl, Radar, Series
 from rainmap.cli.options import End, Scheduler, Seed, Start
+from rainmap.cli.terminal import note
 
 
 def grid(
@@ -22,7 +24,10 @@ def grid(
     bounds: Annotated[
         str | None, Option(metavar="W,S,E,N", help="Extent, in degrees or in the grid's metres.")
     ] = None,
-    area: Annotated[Path | None, Option(help="Vector file whose shapes the grid covers.")] = None,
+    area: Annotated[
+        Path | None, Option(help="Vector file or SWMM model whose shapes the grid covers.")
+    ] = None,
+    layer: Annotated[str | None, Option(help="The layer of --area, in a file with several.")] = None,
     like: Annotated[Path | None, Option(help="Raster whose extent, CRS and cells the grid takes.")] = None,
     crs: Annotated[
         str | None, Option(help="Projection in metres, such as EPSG:28992. [default: local UTM]")
@@ -62,6 +67,7 @@ def grid(
                     f"{attrs['station_mean_total_mm']:.2f} mm at the stations."
                 )
     _say_how(attrs)
+    note(f"Next: rainmap plot {shlex.quote(str(out))}")
 
 
 def _say_how(attrs: dict[str, Any]) -> None:

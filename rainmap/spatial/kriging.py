@@ -54,7 +54,7 @@ class OrdinaryKriging:
         known = np.isfinite(layers[0])
         is_unknown = ~known.any(axis=1)
         silence = Silence(find_gaps(known | is_unknown[:, None]), self._inverse[:-1, :-1])
-        readings = silence.filled(np.where(known, layers, 0).astype(float)).astype(self._dtype)
+        readings: np.ndarray = silence.filled(np.where(known, layers, 0).astype(float)).astype(self._dtype)
         estimates: np.ndarray = np.empty((*readings.shape[:2], len(self._targets)), self._dtype)
         variances = np.empty_like(estimates[0])
         for tile, solution in zip(self._tiles, self._solutions(), strict=True):

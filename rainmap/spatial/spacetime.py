@@ -96,7 +96,8 @@ class SpaceTime:
         away_m[~known.any(axis=0)] = np.inf
         chosen = away_m <= np.partition(away_m.ravel(), _DISTRICT_READINGS)[_DISTRICT_READINGS]
         chosen[0, :: 1 + len(self._instruments) // _DISTANT_READINGS] = True
-        chosen[0, np.where(known[:, 0], away_m[0], np.inf).argsort()[:, :_DISTANT_READINGS]] = True
+        # A step that few stations report takes them all, and their other steps tie its level to the rest.
+        chosen[:, np.where(known[:, 0], away_m[0], np.inf).argsort()[:, :_DISTANT_READINGS]] = True
         return np.where(chosen, means, np.nan)
 
     def _present_covariances(self, system: System) -> Tiled:

@@ -1,7 +1,9 @@
 """Where a map lies, from the options and the stations, and whether it is of a size that can be made."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,10 +16,12 @@ from rainmap.core.lattice import Lattice
 from rainmap.core.projection import local_crs, project
 from rainmap.core.units import parse_length_m
 from rainmap.io.extents import Extent, area_extent, parse_bounds, raster_extent
+from rainmap.spatial.fit import MapFit
 from rainmap.spatial.variogram import spacing_m
 
 logger = logging.getLogger(__name__)
 
+FARTHEST_M = 2e6  # From the middle of the network.
 MAX_CELLS = 16_000_000
 MAX_WEIGHTS = 2_000_000_000  # Stations times cells.
 _USUAL_RESOLUTION_M = 100.0
@@ -34,21 +38,30 @@ def station_positions(series: xr.Dataset, crs: CRS | None = None) -> np.ndarray:
     lon, lat = series["lon"].values, series["lat"].values
     local_m = project(lon, lat, local_crs(lon, lat))
     away_m, station = _farthest(series, local_m)
-    if away_m > 2e6:
+    if away_m > FARTHEST_M:
         raise RainmapError(
-            f"Station {station} lies over 2,000 km from the middle of the network, too far for one flat map. "
-            "Check its position: are lon and lat swapped, or is a sign lost?"
+            f"Station {station} lies over {FARTHEST_M / 1000:,.0f} km from the middle of the network, too far for "
+            "one flat map. Check its position: are lon and lat swapped, or is a sign lost?"
         )
     return local_m if crs is None else project(lon, lat, crs)
 
 
-def choose_cells(
+def cells_for(series: xr.Dataset, options: Mapping[str, Any], frozen: MapFit | None) -> Lattice:
+    """From the options of `grid`. If none of them places the map, a frozen fit does."""
+    where = {
+        name: options[name] for name in ("res", "crs", "bounds", "area", "layer", "like") if name in options
+    }
+    return frozen.cells if frozen and frozen.cells and not where else _chosen_cells(series, **where)
+
+
+def _chosen_cells(
     series: xr.Dataset,
     *,
     res: str | float | None = None,
     crs: str | int | CRS | None = None,
     bounds: str | tuple[float, ...] | None = None,
     area: PathLike | None = None,
+    layer: str | None = None,
     like: PathLike | None = None,
 ) -> Lattice:
     """Silent stations count too, so that every period of one series has the same cells."""
@@ -59,7 +72,7 @@ def choose_cells(
         raise UsageError(f"{' and '.join(given)} each set the extent. Give one of them.")
     resolution_m = None if res is None else parse_length_m(res, option="--res")
     station_positions(series)
-    extent = raster_extent(like) if like else area_extent(area) if area else None
+    extent = raster_extent(like) if like else area_extent(area, layer) if area else None
     if extent and extent.crs is None and crs is None:
         raise RainmapError(f"{like or area} states no CRS. Name it with --crs, such as --crs EPSG:32631.")
     extent = extent if bounds is None else parse_bounds(bounds)

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -13,7 +14,8 @@ from pyproj import CRS
 
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
-from rainmap.core.units import parse_interval_s
+from rainmap.core.units import format_duration, parse_interval_s
+from rainmap.io.grids import read_grid
 from rainmap.io.netcdf import edges_of
 from rainmap.io.radar import Radar, open_radar
 from rainmap.io.series import read_series, time_blocks
@@ -48,6 +50,10 @@ class MapInputs:
     @property
     def step_s(self) -> float:
         return float(self.edges_s[1] - self.edges_s[0]) or _NOMINAL_STEP_S
+
+    @property
+    def period_edges_s(self) -> np.ndarray:
+        return self.edges_s[self.period.start : self.period.stop + 1]
 
     def start_s(self, step: int) -> float:
         """When the step of that number begins."""
@@ -119,6 +125,34 @@ def method_named(name: str) -> str:
     if (method := name.strip().lower()) not in METHODS:
         raise UsageError(f"--method {name!r} is not known. Choose from {', '.join(METHODS)}.")
     return method
+
+
+def read_fit(source: PathLike | xr.Dataset) -> MapFit:
+    """The fit that a grid was made with, or one that was saved with `MapFit.to_json`."""
+    if isinstance(source, xr.Dataset):
+        return MapFit.from_json(source.attrs.get("fit", ""), "The grid")
+    if not Path(source).is_file():
+        raise UsageError(f"--fit {source} does not exist. Name a grid that rainmap made.")
+    if Path(source).suffix.lower() == ".json":
+        return MapFit.from_json(Path(source).read_bytes(), source)
+    with read_grid(source) as earlier:
+        return MapFit.from_json(earlier.attrs.get("fit", ""), source)
+
+
+def frozen_fit(source: MapFit | PathLike | xr.Dataset, inputs: MapInputs, method: str | None) -> MapFit:
+    fit = source if isinstance(source, MapFit) else read_fit(source)
+    if fit.step_s != inputs.step_s:
+        raise RainmapError(
+            f"The fit is for steps of {format_duration(fit.step_s)}, and the series has "
+            f"{format_duration(inputs.step_s)}. Give the same --interval, or leave out --fit."
+        )
+    if method not in (None, fit.method, "spacetime" if fit.note else None):
+        raise UsageError(f"The fit is for --method {fit.method}. Leave out --method or --fit.")
+    if (fit.radar_slope is None) != (inputs.radar is None):
+        raise UsageError(
+            f"The fit was made {'without' if inputs.radar else 'with'} --radar. Do the same, or leave out --fit."
+        )
+    return fit
 
 
 @contextmanager

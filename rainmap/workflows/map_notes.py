@@ -54,7 +54,7 @@ def describe(inputs: MapInputs, fit: MapFit, instruments: Instruments, tally: Ta
         attrs["method_note"] = fit.note
         if tally.n_wet_steps:
             logger.info("Using ordinary kriging: %s.", fit.note)
-    _warn_of_weak_input(tally, attrs)
+    _warn_of_weak_input(inputs, tally, attrs)
     return attrs
 
 
@@ -76,12 +76,22 @@ def _report_faults(inputs: MapInputs, instruments: Instruments, tally: Tally) ->
     return "\n".join(lines) or "nothing dropped"
 
 
-def _warn_of_weak_input(tally: Tally, attrs: dict[str, Any]) -> None:
+def _warn_of_weak_input(inputs: MapInputs, tally: Tally, attrs: dict[str, Any]) -> None:
     count = tally.station_count
     if none := int((count == 0).sum()):
-        logger.warning("No station reported at %d of %d steps. They are missing, not dry.", none, count.size)
+        ends = np.flatnonzero(np.diff(count == 0, prepend=False, append=False)).reshape(-1, 2)
+        start_s, end_s = inputs.period_edges_s[ends[np.diff(ends).argmax()]]
+        logger.warning(
+            "No station reported at %s steps, %s %s to %s. They are missing, not dry.",
+            f"{none:,} of {count.size:,}",
+            "from" if len(ends) == 1 else "the longest gap being",
+            format_instant(start_s),
+            format_instant(end_s),
+        )
     if few := int(((count > 0) & (count < MIN_STATIONS)).sum()):
-        logger.warning("Only one or two stations reported at %d steps. They are flagged extrapolated.", few)
+        logger.warning(
+            "Only one or two stations reported at %s steps. They are flagged extrapolated.", f"{few:,}"
+        )
     if attrs["calibrated"] == "no" and tally.reports.any():
         logger.warning(
             "The field rests on no gauge and no calibrated station: it has the storm's shape, but an "

@@ -1,5 +1,7 @@
 """Mapping a period block by block, in this process or on a cluster."""
 
+import threading
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -13,9 +15,12 @@ from rainmap.workflows.scheduling import cluster, run_batches
 _VALUES_A_JOB = 2**23  # In the frames that one job sends back.
 _JOBS_AT_ONCE = 8
 
+_worker = threading.local()
+
 
 @dataclass(frozen=True)
 class _Job:
+    run: str
     make_field: Callable[..., RainField]
     readings: Readings
     radar: dict[int, np.ndarray] | None
@@ -50,7 +55,7 @@ def _on_cluster(field: RainField, blocks: Iterator[Readings]) -> Iterator[Frame]
 
 def _jobs(field: RainField, blocks: Iterator[Readings]) -> Iterator[_Job]:
     """Runs of steps with a bounded number of wet ones. The radar is read here, so workers need no files."""
-    size = max(1, _VALUES_A_JOB // field.values_a_step)
+    run, size = uuid.uuid4().hex, max(1, _VALUES_A_JOB // field.values_a_step)
     for block in blocks:
         rows = np.arange(block.core.start, block.core.stop)
         costly = (block.rainfall[rows] > 0).any(axis=1) | (field.radar is not None)
@@ -58,13 +63,13 @@ def _jobs(field: RainField, blocks: Iterator[Readings]) -> Iterator[_Job]:
             radar = (
                 {step: field.radar(step) for step in (block.first + part).tolist()} if field.radar else None
             )
-            yield _Job(field.remake, block.cut(slice(part[0], part[-1] + 1), field.margin), radar)
+            yield _Job(run, field.remake, block.cut(slice(part[0], part[-1] + 1), field.margin), radar)
 
 
 def _map(job: _Job) -> tuple[list[Frame], float, float]:
-    field = job.make_field(radar=job.radar.__getitem__ if job.radar else None)
-    frames = [
-        Frame(name, steps, np.copy(v) if isinstance(v, np.ndarray) else v)
-        for name, steps, v in field.frames(job.readings)
-    ]
-    return frames, field.mean_total_mm, field.clipping_added_mm
+    # On a large grid the weights cost more than a job's few steps, so they are kept for the run's next job.
+    if getattr(_worker, "run", None) != job.run:
+        _worker.run, _worker.field = job.run, job.make_field()
+    field = _worker.field
+    field.radar, field.mean_total_mm, field.clipping_added_mm = job.radar and job.radar.__getitem__, 0.0, 0.0
+    return list(field.frames(job.readings)), field.mean_total_mm, field.clipping_added_mm

@@ -111,7 +111,7 @@ def test_stations_at_one_place_give_no_wild_values():
     assert grid["rainfall"].min() > 1.5 and grid["rainfall"].max() < 3.1
 
 
-def test_dry_even_thin_and_silent_steps():
+def test_dry_even_thin_and_silent_steps(caplog):
     grid = rainmap.grid(
         series_of(
             [
@@ -131,6 +131,7 @@ def test_dry_even_thin_and_silent_steps():
     assert (grid["flag"][2:4] == Flag.EXTRAPOLATED).all() and (grid["flag"][4] == Flag.MISSING).all()
     assert (grid["rainfall_se"][1:4] > 0).all()
     assert grid["station_count"].values.tolist() == [5, 6, 1, 2, 0, 6]
+    assert "1 of 6 steps, from 2024-06-01T12:20:00Z to 2024-06-01T12:25:00Z" in caplog.text
 
 
 def test_a_single_station_and_a_series_with_no_reading_still_make_a_grid():
@@ -180,6 +181,16 @@ def test_idw_and_nearest_follow_their_definitions():
         np.testing.assert_array_equal(nearest["rainfall"][step], readings[weights.argmax(-1)])
 
 
+def test_the_nearest_station_is_found_however_many_are_silent():
+    rain = np.where(np.random.default_rng(0).random((40, 6)) < 0.6, NAN, STORM)
+    rain[:, 0] = 1
+    grid = rainmap.grid(series_of(np.vstack([rain, rain])), res=500, method="nearest", quality_control=False)
+    x, y = in_metres(grid, LON, LAT)
+    away = np.hypot(grid["x"].values[:, None] - x, grid["y"].values[:, None, None] - y)
+    for frame, readings in zip(grid["rainfall"].values, [*rain, *rain], strict=True):
+        np.testing.assert_array_equal(frame, readings[np.nanargmin(away + 0 * readings, axis=-1)])
+
+
 def test_a_longer_interval_sums_on_the_clock_and_keeps_unknown_unknown(caplog):
     rain = np.array([[9, 1, 2, 3, 4, NAN, 6, 9]]).T
     series = series_of(rain).isel(time=slice(1, None))
@@ -202,6 +213,12 @@ def test_bounds_area_and_like_set_the_cells(tmp_path):
     assert edges(bounds=box, crs="EPSG:3006") == ("EPSG:3006", 100, *box)
     geopandas.GeoSeries([shapely.box(*box).buffer(-20)], crs=3006).to_file(tmp_path / "area.gpkg")
     assert edges(area=tmp_path / "area.gpkg", crs=3006, res=500) == ("EPSG:3006", 500, *box)
+    geopandas.GeoSeries([shapely.box(*box).buffer(900)], crs=3006).to_file(
+        tmp_path / "area.gpkg", layer="city"
+    )
+    assert edges(area=tmp_path / "area.gpkg", layer="Area", crs=3006, res=500) == ("EPSG:3006", 500, *box)
+    with pytest.raises(UsageError, match=r"area, city.*--layer"):
+        edges(area=tmp_path / "area.gpkg")
     place = rasterio.Affine(30, 0, 316_007, 0, -30, 6_400_503)
     with rasterio.open(tmp_path / "dem.tif", "w", "GTiff", 60, 40, 1, "EPSG:3006", place, "uint8"):
         pass
@@ -302,6 +319,7 @@ def test_a_large_grid_stays_on_disk_and_dry_steps_take_little_of_it(tmp_path):
         (["--bounds", "11,57,12,58", "--like", "bare.nc"], 2, "Give one of them"),
         (["--like", "bare.nc"], 1, "does not say where it lies"),
         (["--area", "bare.nc"], 1, "--area bare.nc"),
+        (["--layer", "city"], 2, "a layer of --area"),
         (["--interval", "2min"], 2, "not a multiple"),
         (["--radar", "stray.nc"], 1, "is not a rain grid"),
         (["--radar", "absent/*.tif"], 2, "no radar at"),

@@ -1,5 +1,7 @@
 """The map of a simulated moving storm, whose truth is known everywhere."""
 
+import json
+
 import numpy as np
 import pytest
 import rasterio
@@ -14,8 +16,9 @@ from rainmap.core.flags import Flag
 from rainmap.io.grids import read_grid
 from rainmap.io.series import build_series, write_series
 from rainmap.simulation.storms import Storm
+from rainmap.spatial import spacetime
 from rainmap.spatial.fit import MapFit
-from rainmap.workflows.grid import read_fit
+from rainmap.workflows.map_inputs import read_fit
 
 START_S, STEP_S, N_STEPS, N = 1_717_279_200, 300, 48, 36  # From 22:00, so that it crosses midnight.
 CORNER = np.array([490_000.0, 5_700_000.0])
@@ -28,11 +31,11 @@ RAIN = STORM.rate_mm_h(*PLACES.T, TIMES_S) / 12
 TRUTH = STORM.rate_mm_h(*(a.ravel() for a in np.meshgrid(AXIS, AXIS)), TIMES_S).reshape(-1, 32, 32) / 12
 
 
-def network(rain=RAIN, **variables):
-    lon, lat = Transformer.from_crs(32631, 4326, always_xy=True).transform(*(CORNER + PLACES).T)
+def network(rain=RAIN, places=PLACES, **variables):
+    lon, lat = Transformer.from_crs(32631, 4326, always_xy=True).transform(*(CORNER + places).T)
     return build_series(
         edges_s=START_S + STEP_S * np.arange(len(rain) + 1),
-        names=[f"s{number}" for number in range(N)],
+        names=[f"s{number}" for number in range(len(places))],
         lon=lon,
         lat=lat,
         variables={"rainfall": rain} | variables,
@@ -76,6 +79,45 @@ def test_fine_cells_agree_with_coarse_ones_at_the_same_places(mapped):
     fine = fine.sel(x=mapped["x"], y=mapped["y"])
     coarse = mapped.sel(time=fine["time"])
     assert abs(fine["rainfall"] - coarse["rainfall"]).max() < 0.02 * coarse["rainfall"].max()
+
+
+def test_a_large_networks_errors_by_district_are_those_of_the_whole_system(mapped, monkeypatch):
+    rng = np.random.default_rng(4)
+    places = rng.uniform(2000, 14_000, (200, 2))
+    rain = np.where(rng.random((6, 200)) < 0.1, np.nan, STORM.rate_mm_h(*places.T, TIMES_S[20:26]) / 12)
+    rain[3, places[:, 0] > 3000] = np.nan  # A step that only the western edge reports.
+    options = {"fit": read_fit(mapped), **CELLS}
+    local = rainmap.grid(network(rain, places), **options)
+    monkeypatch.setattr(spacetime, "_DISTRICT_READINGS", 10**6)
+    whole = rainmap.grid(network(rain, places), **options)
+    np.testing.assert_array_equal(local["rainfall"], whole["rainfall"])
+    ratio = (local["rainfall_se"] / whole["rainfall_se"]).values
+    assert ratio.min() > 0.99 and 1 < np.delete(ratio, 3, axis=0).max() < 1.02 and ratio[3].max() < 1.2
+
+
+def test_a_twin_beside_each_station_does_not_flatter_the_scores(mapped):
+    twinned = network(np.hstack([RAIN, RAIN]), np.vstack([PLACES, PLACES + 2]))
+    attrs = rainmap.grid(twinned, **CELLS).attrs
+    assert attrs["station_spacing_m"] == pytest.approx(mapped.attrs["station_spacing_m"], abs=5)
+    assert attrs["crossval_rmse_mm_h"] == pytest.approx(mapped.attrs["crossval_rmse_mm_h"], rel=0.1)
+    assert json.loads(attrs["station_names"]) == [f"s{number}" for number in range(N)]
+    alone, paired = (
+        rainmap.crossval(one, method="idw", folds=5)["rmse_mm_h"][0] for one in (network(), twinned)
+    )
+    assert paired == pytest.approx(alone, rel=0.01)
+
+
+def test_a_fit_is_stored_with_its_cells_in_the_released_form(mapped):
+    extent = {
+        "crs": "EPSG:32631",
+        "west_m": 490_000,
+        "south_m": 5_700_000,
+        "resolution_m": 500,
+        "nx": 32,
+        "ny": 32,
+    }
+    assert json.loads(mapped.attrs["fit"])["extent"] == extent
+    assert read_fit(mapped).to_json() == mapped.attrs["fit"]
 
 
 def test_the_interval_holds_the_truth_in_heavy_rain_too(mapped):

@@ -12,9 +12,9 @@ from rainmap.core.time import format_instant
 from rainmap.spatial.fit import MapFit
 from rainmap.spatial.fitting import usual_fit
 from rainmap.spatial.readings import DAYS_JUDGED, Readings, Record
-from rainmap.workflows.grid import frozen_fit, grid
-from rainmap.workflows.map_area import choose_cells, station_positions
-from rainmap.workflows.map_inputs import map_inputs, method_named
+from rainmap.workflows.grid import grid
+from rainmap.workflows.map_area import cells_for, station_positions
+from rainmap.workflows.map_inputs import frozen_fit, map_inputs, method_named
 from rainmap.workflows.recipe import Step
 from rainmap.workflows.steps import digest
 
@@ -24,11 +24,10 @@ class Mapper:
 
     def __init__(self, step: Step, layout: xr.Dataset) -> None:
         options = step.options
-        where = {name: options[name] for name in ("res", "crs", "bounds", "area", "like") if name in options}
         method = method_named(options["method"]) if "method" in options else None
         with map_inputs(layout) as inputs:
             frozen = frozen_fit(options["fit"], inputs, method) if "fit" in options else None
-            cells = frozen.cells if frozen and frozen.cells and not where else choose_cells(layout, **where)
+            cells = cells_for(layout, options, frozen)
             fit = frozen or usual_fit(method or "spacetime", inputs.step_s, station_positions(layout))
             screens = options.get("quality_control", fit.quality_control)
             self.fit: MapFit = replace(fit, past_only=True, quality_control=screens, cells=cells)
