@@ -1,8 +1,10 @@
+import gc
 import os
 import random
 import shutil
 import threading
 import time
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -15,7 +17,7 @@ from benchmarks.live import START_S, Replay, Storm, differences, killed
 from rainmap.core.calibration import Clock
 from rainmap.core.errors import RainmapError
 from rainmap.io.calibrations import read_calibration, write_calibration
-from rainmap.workflows.live import arrivals, estimating, mapping
+from rainmap.workflows.live import archive, arrivals, mapping, operation
 from rainmap.workflows.live.health import present_s
 from rainmap.workflows.live.operation import operating
 from rainmap.workflows.recipe import read_recipe
@@ -102,11 +104,32 @@ def test_late_shuffled_and_unfinished_files_and_restarts_end_as_one_batch_run(re
     assert set(rainmap.run(replay.recipe).set_index("step")["outcome"].drop("status")) == {"unchanged"}
 
 
+def test_catching_up_holds_no_series_of_a_day_that_is_mapped(replay, monkeypatch):
+    for day in range(3):
+        replay.fill(range(1440 * day, 1440 * day + 10))
+    monkeypatch.setattr(operation, "_SWEEP_S", 0)
+    write, given, held = mapping.Mapper.write, [], []
+
+    def counting(mapper, series, *rest):
+        given.append(weakref.ref(series["rainfall"].values))
+        held.append(len({id(values()) for values in given if values() is not None}))
+        write(mapper, series, *rest)
+
+    monkeypatch.setattr(mapping.Mapper, "write", counting)
+    gc.disable()  # As good as true of a long run, whose arrays are few and large.
+    try:
+        rainmap.run(replay.recipe)
+    finally:
+        gc.enable()
+    assert len(held) >= 4
+    assert max(held) <= 2
+
+
 def test_killed_at_random_moments_it_loses_and_repeats_nothing(replay):
     assert killed(replay, 2, random.Random(3)) == []
 
 
-@pytest.mark.parametrize("victim", [(estimating, "write_series"), (mapping, "grid")], ids=["series", "grid"])
+@pytest.mark.parametrize("victim", [(archive, "write_series"), (mapping, "grid")], ids=["series", "grid"])
 def test_a_crash_just_after_a_file_is_written_is_made_good(replay, monkeypatch, victim):
     replay.fill(range(20))
     rainmap.run(replay.recipe)

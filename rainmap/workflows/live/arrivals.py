@@ -19,6 +19,7 @@ from rainmap.io.gauges import GaugeFile, examine_logs, join_logs, list_log_files
 from rainmap.io.recordings import AUDIO_SUFFIXES, NO_ZONE, find_recordings, list_audio_files
 from rainmap.io.summaries import SUFFIX
 from rainmap.io.timestamps import ZoneNeeded
+from rainmap.series.stretches import Stretches
 from rainmap.workflows.evidence import is_excluded
 from rainmap.workflows.live.ledger import Ledger
 from rainmap.workflows.steps import version_of
@@ -213,7 +214,9 @@ class GaugeWatch:
         n_same = int(np.append((rows[:shared] != self._rows[:shared]).any(axis=1), True).argmax())
         # Rows from before the log's start stay, as a logger that keeps only its last days drops them.
         after_s = float(rows[n_same - 1, 1] if n_same else record.start_s[0])
-        for start_s, end_s, _ in self._ledger.replace_gauged(self._number, after_s, rows[n_same:]):
-            self._changed(start_s, end_s)
+        if len(differing := self._ledger.replace_gauged(self._number, after_s, rows[n_same:])):
+            changed = Stretches.of(differing[:, 0], differing[:, 1])
+            for period_s in zip(changed.start_s.tolist(), changed.end_s.tolist(), strict=True):
+                self._changed(*period_s)
         self._ledger.commit()
         self._rows = rows

@@ -15,13 +15,11 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.flags import Flag
 from rainmap.core.provenance import provenance
 from rainmap.core.stations import FileReport
-from rainmap.core.time import parse_period_s, to_datetime
+from rainmap.core.time import parse_period_s
 from rainmap.core.units import DAY_S, HOUR_S, parse_interval_s
 from rainmap.io.cache import cache_folder
 from rainmap.io.folders import matches
 from rainmap.io.gauges import gauge_record
-from rainmap.io.netcdf import open_netcdf
-from rainmap.io.series import build_series, write_series
 from rainmap.io.stations import read_stations
 from rainmap.models.store import load_model
 from rainmap.series.clocks import offset_at
@@ -216,57 +214,3 @@ def _within(path: Path | None, table: Path) -> str | None:
 
 def arrays_of(series: xr.Dataset) -> Arrays:
     return {str(n): v.values for n, v in series.data_vars.items() if v.dims == ("time", "station")}
-
-
-class DailySeries:
-    """The archive's series files, with the days in use held in memory. Days are numbered from 1970."""
-
-    def __init__(self, folder: Path, network: Network) -> None:
-        self._folder, self._network, self._layout = folder, network, network.blank(0)
-        self._days: dict[int, Arrays] = {}
-
-    def path(self, day: int) -> Path:
-        return self._folder / f"{to_datetime(day * DAY_S):%Y-%m-%d}.nc"
-
-    def _day(self, day: int) -> Arrays:
-        if day not in self._days:
-            with (
-                open_netcdf(self.path(day)) if self.path(day).exists() else self._network.blank(day) as stored
-            ):
-                self._days[day] = {name: values.copy() for name, values in arrays_of(stored).items()}
-        return self._days[day]
-
-    def hour(self, hour: int) -> Arrays:
-        """Views of the day's arrays."""
-        return {name: np.split(values, 24)[hour % 24] for name, values in self._day(hour // 24).items()}
-
-    def store(self, hours: dict[int, Arrays]) -> None:
-        for hour, arrays in hours.items():
-            for name, values in self.hour(hour).items():
-                values[...] = arrays[name]
-        for day in {hour // 24 for hour in hours}:
-            if holds_data(self._day(day)):
-                write_series(self.read(day, day), self.path(day))
-            else:
-                self.path(day).unlink(missing_ok=True)
-
-    def read(self, first: int, last: int) -> xr.Dataset:
-        """These days and those between, less the empty ones at the start."""
-        first = next((day for day in range(first, last) if self.path(day).exists()), last)
-        days, layout = [self._day(day) for day in range(first, last + 1)], self._layout
-        return build_series(
-            edges_s=np.arange(first * DAY_S, (last + 1) * DAY_S + 1, self._network.interval_s, dtype=float),
-            names=layout["station"].values.tolist(),
-            lon=layout["lon"].values,
-            lat=layout["lat"].values,
-            variables={
-                str(name): np.concatenate([day[str(name)] for day in days])
-                if variable.ndim > 1
-                else variable.values
-                for name, variable in layout.data_vars.items()
-            },
-            attrs=layout.attrs,
-        )
-
-    def keep_only(self, is_needed: Callable[[int], bool]) -> None:
-        self._days = {day: arrays for day, arrays in self._days.items() if is_needed(day)}

@@ -131,17 +131,18 @@ class Ledger:
             for folder, name, start_s, duration_s, sample_rate, channels, gain_db, _ in files
         ]
 
-    def replace_gauged(self, station: int, after_s: float, rows: np.ndarray) -> set[tuple[float, ...]]:
+    def replace_gauged(self, station: int, after_s: float, rows: np.ndarray) -> np.ndarray:
         """Put (start, end, depth) rows in place of those that end after `after_s`. Returns those that differ."""
         query = "SELECT start_s, end_s, depth_mm FROM gauged WHERE station = ? AND end_s > ?"
-        old, new = set(self._db.execute(query, (station, after_s))), set(map(tuple, rows.tolist()))
+        old = np.fromiter(self._db.execute(query, (station, after_s)), np.dtype((float, 3)))
+        _, in_old, in_new = np.intersect1d(old[:, 1], rows[:, 1], return_indices=True)
+        same = (old[in_old] == rows[in_new]).all(axis=1)
+        gone, new = np.delete(old, in_old[same], axis=0), np.delete(rows, in_new[same], axis=0)
         self._db.executemany(
-            "DELETE FROM gauged WHERE station = ? AND end_s = ?", [(station, row[1]) for row in old - new]
+            "DELETE FROM gauged WHERE station = ? AND end_s = ?", ((station, end_s) for end_s in gone[:, 1])
         )
-        self._db.executemany(
-            "REPLACE INTO gauged VALUES (?, ?, ?, ?)", [(station, *row) for row in new - old]
-        )
-        return old ^ new
+        self._db.executemany("REPLACE INTO gauged VALUES (?, ?, ?, ?)", ((station, *row) for row in new))
+        return np.concatenate([gone, new])
 
     def gauged(self, station: int, start_s: float, end_s: float) -> np.ndarray:
         """The (start, end, depth) rows that reach into a period."""
