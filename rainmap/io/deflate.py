@@ -7,6 +7,7 @@ from isal import isal_zlib
 
 _ZLIB_HEADER, _LAST_BLOCK = b"\x78\x01", b"\x03\x00"  # RFC 1950 and 1951.
 _MAX_STORED_BYTES = 65_535
+_SAMPLED = 61  # One byte in so many. A prime, so that it seldom keeps to one column.
 
 
 def deflated(frame: np.ndarray) -> bytes:
@@ -17,9 +18,10 @@ def deflated(frame: np.ndarray) -> bytes:
     numbers = np.ascontiguousarray(frame).reshape(-1).view(f"<u{frame.itemsize}")
     parts, checksum = [_ZLIB_HEADER], 1
     for byte in range(frame.itemsize):
-        plane = (numbers >> 8 * byte).astype(np.uint8)
+        plane = (numbers >> 8 * byte if byte else numbers).astype(np.uint8)
         checksum = isal_zlib.adler32(plane.data, checksum)
-        if 3 * np.count_nonzero(plane[1:] == plane[:-1]) < plane.size:
+        repeats = plane[1::_SAMPLED] == plane[:-1:_SAMPLED]
+        if 8 * np.count_nonzero(repeats) < repeats.size:
             for first in range(0, plane.size, _MAX_STORED_BYTES):
                 block = plane[first : first + _MAX_STORED_BYTES].tobytes()
                 parts += struct.pack("<BHH", 0, len(block), len(block) ^ 0xFFFF), block

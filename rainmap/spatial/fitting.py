@@ -10,7 +10,7 @@ from rainmap.spatial.instruments import Instruments
 from rainmap.spatial.scores import scores
 from rainmap.spatial.spread import Spread
 from rainmap.spatial.survey import Survey
-from rainmap.spatial.trials import Trials
+from rainmap.spatial.trials import Sample, Trials
 from rainmap.spatial.variogram import PairDifferences, Variogram, fit_variogram, spacing_m
 
 _MIN_PLACES, _MIN_READINGS = 5, 100
@@ -109,11 +109,11 @@ def _best_in_time(fit: MapFit, trials: Trials) -> MapFit:
         return ordinary("there is too little rain to tune spacetime on")
 
     def beats(rival: MapFit, holder: MapFit, gain: float, folds: int = 1) -> bool:
-        return all(
-            trials.left_out(rival, part, folds).rmse
-            < trials.left_out(holder, part, folds).rmse * (1 - margin)
-            for part, margin in ((sample[:_FIRST_LOOK], gain - _MIN_GAIN), (sample, gain))
-        )
+        def lead(part: Sample, needed: float) -> float:
+            errors = [trials.left_out(one, part, folds).rmse for one in (holder, rival)]
+            return errors[0] * (1 - needed) - errors[1]
+
+        return lead(sample[:_FIRST_LOOK], gain - _MIN_GAIN) >= 0 and lead(sample, gain) > 0
 
     for parameter in ("range", "nugget", "lifetime"):
         before = best

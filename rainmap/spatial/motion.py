@@ -45,7 +45,7 @@ class Tracker:
         for row, velocity in enumerate((self._velocities / cell_m).tolist()):
             apart = (east - velocity.real * lags_s) ** 2 + (north - velocity.imag * lags_s) ** 2
             self._expected[row] = np.exp(-np.sqrt(apart + (lags_s / _LIFETIME_S) ** 2)).ravel()
-            self._squared[row] = (self._expected[row] ** 2).reshape(2 * lags_s.size, -1).sum(axis=0)
+            self._squared[row] = (self._expected[row] ** 2).reshape(2 * lags_s.size, one.size).sum(axis=0)
 
     def velocity(
         self, readings: Readings, start: int, size: int, hidden: np.ndarray | None = None

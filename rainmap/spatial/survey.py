@@ -70,7 +70,7 @@ class Tally:
 
 
 @dataclass(frozen=True, order=True)
-class Sample:
+class _Kept:
     """One window of rain with its context. Wetter ones are likelier to be kept."""
 
     priority: float
@@ -87,7 +87,7 @@ class Survey:
         self.reports = np.zeros(len(instruments), bool)
         self.radar_sums = np.zeros(3)  # The two contrasts, and the steps that had any.
         self._trusted, self._totals_mm = instruments.trusted, np.zeros(2)
-        self._samples: list[Sample] = []
+        self._samples: list[_Kept] = []
         size, margin = layout.window, layout.margin
         limit = np.clip(_SAMPLED_VALUES // (len(instruments) * (size + 2 * margin)), 8, _MAX_SAMPLES)
         for block in record.blocks(first, stop, record.day // size * size):
@@ -110,7 +110,7 @@ class Survey:
                     low, high = max(number * size, block[0]), min((number + 1) * size, block[1])
                     kept = readings.cut(slice(low - readings.first, high - readings.first), margin)
                     push = heapq.heappush if len(self._samples) <= limit else heapq.heapreplace
-                    push(self._samples, Sample(priority, depth**0.75, kept))
+                    push(self._samples, _Kept(priority, depth**0.75, kept))
         self._limit = int(limit)
 
     def __len__(self) -> int:

@@ -107,6 +107,11 @@ def test_a_twin_beside_each_station_does_not_flatter_the_scores(mapped):
     assert paired == pytest.approx(alone, rel=0.01)
 
 
+def test_a_fit_that_follows_storms_still_maps_one_station(mapped):
+    grid = rainmap.grid(network(RAIN[:, :1], PLACES[:1]), fit=read_fit(mapped))
+    np.testing.assert_allclose(grid["rainfall"][:, 5, 5], RAIN[:, 0], rtol=2e-5)
+
+
 def test_a_fit_is_stored_with_its_cells_in_the_released_form(mapped):
     extent = {
         "crs": "EPSG:32631",
