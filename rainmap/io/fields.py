@@ -15,11 +15,11 @@ from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.provenance import check_format
 from rainmap.io import netcdf
+from rainmap.io.field_frames import StoredFrames
 from rainmap.io.field_places import Window, place_pixels
 from rainmap.io.field_tiffs import list_tiffs, open_tiffs
-from rainmap.io.frame_chunks import is_framed, read_frames
 from rainmap.io.series import TABLE_SUFFIXES
-from rainmap.io.series_axes import is_sentinel, mm_per_step, read_time_axis, refuse_conflicts
+from rainmap.io.series_axes import is_sentinel, mm_per_step, read_time_axis, refuse_conflicts, with_absent
 from rainmap.io.series_input import named_rain, stated_units
 
 logger = logging.getLogger(__name__)
@@ -68,23 +68,20 @@ class Field:
                 f"{place} has one time and no bounds, so its rain has no duration. Add time_bnds."
             )
 
-        self._source, self._names = source, dict[int | None, str]()
+        self._source, self._is_dbz = source, "dbz" in str(rain.attrs.get("units")).lower()
+        self._versions: dict[int | None, StoredFrames] = {}
         for array in [rain, *(source[name] for name in ["rainfall_members"] if name in source)]:
             members = [dim for dim in array.dims if dim not in (*self._dims, *dims)]
-            numbers = range(1, array.sizes[members[0]] + 1) if members else [None]
-            self._names |= dict.fromkeys(numbers, str(array.name))
-        self._framed = {
-            name: file[name]
-            for name in set(self._names.values())
-            if file and source[name].dims[-3:] == self._dims and is_framed(file.get(name))
-        }
-        self._is_dbz = "dbz" in str(rain.attrs.get("units")).lower()
-        refuse_conflicts(self._stored(name, self.members[0]).transpose(*self._dims), self._time, place)
+            for number in range(1, array.sizes[members[0]] + 1) if members else [None]:
+                outer = {members[0]: number - 1} if number else {}
+                self._versions[number] = StoredFrames(array, self._dims, outer, file)
+        self._first = self._versions[self.members[0]]
+        refuse_conflicts(self._first.variable.transpose(*self._dims), self._time, place)
 
     @property
     def members(self) -> list[int | None]:
         """None for the field itself, and 1, 2, ... for its ensemble's members."""
-        return list(self._names)
+        return list(self._versions)
 
     @property
     def is_calibrated(self) -> bool:
@@ -97,48 +94,51 @@ class Field:
 
     def read(self, steps: slice, window: Window, member: int | None = None) -> np.ndarray:
         """Depths in mm by (step, y, x), in a new array."""
-        factor = self._mm_per_unit(self._names[member])
-        rain = self._values(self._names[member], steps, window, member, factor)
+        stored = self._versions[member]
+        for other in set(self._versions.values()) - {stored}:
+            other.forget()
+        factor = self._mm_per_unit(stored, self.step_s)
+        rain = self._values(stored, steps, window, factor)
         if factor != 1:
             rain *= factor
         if self._time.lengths_s is not None:
-            is_rate = factor != self._mm_per_unit(self._names[member], 2 * self.step_s)
+            is_rate = factor != self._mm_per_unit(stored, 2 * self.step_s)
             per_s = self.step_s if is_rate else self._time.lengths_s[steps]
             rain *= (np.diff(self.edges_s[steps.start : steps.stop + 1]) / per_s)[:, None, None]
         return rain
 
     def pattern(self, step: int, window: Window) -> np.ndarray:
         """One (y, x) frame in the file's own unit, which need not be known. Reflectivity is in mm/h."""
-        member, factor = self.members[0], None
+        factor = None
         with suppress(RainmapError):
-            if self._source[self._names[member]].attrs.get("units"):
-                factor = self._mm_per_unit(self._names[member])
-        return self._values(self._names[member], slice(step, step + 1), window, member, factor)[0]
+            if self._first.variable.attrs.get("units"):
+                factor = self._mm_per_unit(self._first, self.step_s)
+        return self._values(self._first, slice(step, step + 1), window, factor)[0]
 
     def flags(self, step: int) -> np.ndarray | None:
         """One (y, x) frame of them, if the grid is ours. Other people's flags mean other things."""
         if "rainmap_version" not in self.attrs or "flag" not in self._source:
             return None
-        return self._values("flag", slice(step, step + 1), self.whole, None, None)[0]
+        stored = StoredFrames(self._source["flag"], self._dims, {}, None)
+        return self._values(stored, slice(step, step + 1), self.whole, None)[0]
 
-    def _mm_per_unit(self, name: str, step_s: float | None = None) -> float:
-        place = f"{name} in {self.place}"
-        units = "mm/h" if self._is_dbz else stated_units(self._source, name, place)
-        return mm_per_step(units, step_s or self.step_s, place)
+    def _mm_per_unit(self, stored: StoredFrames, step_s: float) -> float:
+        place = f"{stored.name} in {self.place}"
+        units = "mm/h" if self._is_dbz else stated_units(stored.name, stored.variable, place)
+        return mm_per_step(units, step_s, place)
 
-    def _values(
-        self, name: str, steps: slice, window: Window, member: int | None, factor: float | None
-    ) -> np.ndarray:
+    def _values(self, stored: StoredFrames, steps: slice, window: Window, factor: float | None) -> np.ndarray:
+        """In the file's unit, each of which is `factor` mm, if that is known."""
         rows = self._time.rows[steps]
         held, shape = rows[rows >= 0], (rows.size, *(part.stop - part.start for part in window))
         if not held.size:
             return np.full(shape, np.nan, np.float32)
         try:
             with netcdf.library_errors():
-                stored = self._read_stored(name, held, self._pixels.stored_window(window), member)
+                values = stored.read(held, self._pixels.stored_window(window))
         except OSError as error:
             raise RainmapError(f"Cannot read {self.place}: {error}. Check that it is whole.") from error
-        rain = np.ascontiguousarray(self._pixels.on_lattice(stored, window), np.float32)
+        rain = np.ascontiguousarray(self._pixels.on_lattice(values, window), np.float32)
         if self._is_dbz:  # Marshall and Palmer's Z = 200 R^1.6. No radar reads under -40 or over 100 dBZ.
             rate = np.where(rain <= 5, 0, (10 ** (np.minimum(rain, 55) / 10) / 200) ** 0.625)
             rain = np.where((rain > -40) & (rain < 100), rate, np.nan)
@@ -149,35 +149,7 @@ class Field:
                 unknown = (rain < -_ROUNDING_MM / factor) | is_sentinel(rain, self.step_s)
             rain[unknown] = np.nan
             np.maximum(rain, 0, out=rain)
-        if held.size == rows.size:
-            return rain
-        spread = np.full(shape, np.nan, np.float32)
-        spread[rows >= 0] = rain
-        return spread
-
-    def _outer(self, name: str, member: int | None) -> dict[str, int]:
-        """Where to read along the axes that are neither time nor place."""
-        return {
-            str(dim): member - 1 if member and str(dim).lower() in _MEMBER_NAMES else 0
-            for dim in self._source.variables[name].dims
-            if dim not in self._dims
-        }
-
-    def _stored(self, name: str, member: int | None) -> xr.Variable:
-        return self._source.variables[name].isel(self._outer(name, member))
-
-    def _read_stored(self, name: str, rows: np.ndarray, window: Window, member: int | None) -> np.ndarray:
-        """(row, y, x) as the file has them, in a new array."""
-        if name in self._framed:
-            values = read_frames(self._framed[name], rows, window, tuple(self._outer(name, member).values()))
-            fill = self._source.variables[name].encoding.get("_FillValue", netcdf.FILL)
-            if self._is_dbz or fill >= -1:  # Other fill values go with all that is negative.
-                values[values == fill] = np.nan
-            return values
-        # NetCDF reads a slice far faster than a list.
-        key = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
-        part = self._stored(name, member).isel(dict(zip(self._dims, (key, *window), strict=True)))
-        return part.values.transpose(part.get_axis_num(self._dims)).astype(np.float32, order="C")
+        return rain if held.size == rows.size else with_absent(rain, rows >= 0)
 
 
 @contextmanager

@@ -6,7 +6,6 @@ Going past HDF5's filters allows a faster deflate, and a frame that repeats, suc
 import h5py
 import numpy as np
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 
 def is_framed(variable: object) -> bool:
@@ -42,7 +41,7 @@ def read_frames(
         else:
             try:
                 planes = np.frombuffer(isal_zlib.decompress(chunk), np.uint8).reshape(planes_shape)
-            except (IsalError, ValueError) as error:
+            except (isal_zlib.error, ValueError) as error:  # type: ignore[misc]
                 raise OSError(f"step {step + 1} is damaged") from error
             for byte, plane in enumerate(planes):
                 as_bytes[number, :, :, byte] = plane[window]

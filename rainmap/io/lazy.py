@@ -1,6 +1,7 @@
-"""Arrays that xarray can label and slice, and that are read only when their values are asked for."""
+"""Arrays that are read only when their values are asked for."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,5 +28,23 @@ class _OnDemand(xr.backends.BackendArray):
 
 
 def lazy_array(read: Reader, shape: tuple[int, ...], dtype: type) -> indexing.ExplicitlyIndexed:
+    """One that xarray can label and slice."""
     lazy: Any = indexing.LazilyIndexedArray(_OnDemand(read, shape, dtype))
     return indexing.CopyOnWriteArray(lazy)
+
+
+def buffered(
+    read: Callable[[slice], np.ndarray], n_steps: int, run: int, n_kept: int
+) -> Callable[[slice], np.ndarray]:
+    """`read`, asked only for whole runs of steps, of which the last few are kept. Each result is a new array."""
+
+    @lru_cache(n_kept)
+    def block(first: int) -> np.ndarray:
+        return read(slice(first, min(first + run, n_steps)))
+
+    def from_blocks(steps: slice) -> np.ndarray:
+        start, stop, _ = steps.indices(n_steps)
+        firsts = range(start // run * run, stop, run)
+        return np.concatenate([block(first)[max(start - first, 0) : stop - first] for first in firsts])
+
+    return from_blocks

@@ -129,6 +129,13 @@ def _uneven_axis(ends_s: np.ndarray, lengths_s: np.ndarray, place: str) -> tuple
     return edges_s, np.searchsorted(edges_s, stamps)[index] - 1
 
 
+def with_absent(values: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Spread a file's rows over the steps that it holds. The others are unknown."""
+    spread = np.full((held.size, *values.shape[1:]), np.nan, np.float32)
+    spread[held] = values
+    return spread
+
+
 def refuse_conflicts(rain: xr.Variable, time: TimeAxis, place: str) -> None:
     """A step may be stored twice, as where files were joined, but not with different readings."""
     run = max(1, 2**20 * len(rain) // rain.size)

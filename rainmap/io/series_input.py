@@ -13,7 +13,7 @@ from rainmap.core.flags import Flag
 from rainmap.core.provenance import check_format
 from rainmap.core.units import HOUR_S
 from rainmap.io.lazy import Reader, lazy_array
-from rainmap.io.series_axes import is_sentinel, mm_per_step, read_time_axis, refuse_conflicts
+from rainmap.io.series_axes import is_sentinel, mm_per_step, read_time_axis, refuse_conflicts, with_absent
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def series_parts(source: xr.Dataset, place: str) -> dict[str, Any]:
 
     def depths(name: str) -> Reader:
         part = f"{name} in {place}"
-        factor = mm_per_step(stated_units(source, name, part), step_s, part)
+        factor = mm_per_step(stated_units(name, source.variables[name], part), step_s, part)
         is_reading = name in (rain_name, "gauge_rainfall")
         return _reader(stored(name), rows, factor, step_s if is_reading else None)
 
@@ -86,20 +86,20 @@ def _find(source: xr.Dataset, wanted: Iterable[str]) -> str | None:
 
 def named_rain(source: xr.Dataset) -> str | None:
     """The variable of numbers whose name or standard name is a usual one for rain. Depths come first."""
-    standard = [str(name).lower() for name, array in source.data_vars.items() if _is_amount(array)]
+    standard = [str(name).lower() for name, array in source.variables.items() if _is_amount(array)]
     name = _find(source, [*DEPTH_NAMES, *standard, *RATE_NAMES])
     return name if name and source.variables[name].dtype.kind in "fiu" else None
 
 
-def _is_amount(array: xr.DataArray) -> bool:
+def _is_amount(array: xr.Variable) -> bool:
     return str(array.attrs.get("standard_name")).endswith(("precipitation_amount", "rainfall_amount"))
 
 
-def stated_units(source: xr.Dataset, name: str, place: str) -> str:
+def stated_units(name: str, variable: xr.Variable, place: str) -> str:
     """The variable's own, or else those that its name implies."""
-    if units := source[name].attrs.get("units"):
+    if units := variable.attrs.get("units"):
         return str(units)
-    if name.lower() in (*DEPTH_NAMES, *OTHER_DEPTHS, "rainfall_members") or _is_amount(source[name]):
+    if name.lower() in (*DEPTH_NAMES, *OTHER_DEPTHS, "rainfall_members") or _is_amount(variable):
         return "mm"
     if name.lower() in RATE_NAMES:
         return "mm/h"
@@ -174,15 +174,19 @@ def _reader(stored: xr.Variable, rows: np.ndarray, factor: float = 1, step_s: fl
 
     def read(steps: np.ndarray, stations: np.ndarray) -> np.ndarray:
         held = rows[steps] >= 0
-        values = np.full((steps.size, stations.size), np.nan, dtype=np.float32)
-        if held.any() and stations.size:
-            (row_key, row_pick), (key, pick) = _as_slice(rows[steps][held]), _as_slice(stations)
-            block = stored[row_key, key].values[row_pick][:, pick]
-            usable = (block >= 0) & (block < 1e30)
-            if step_s is not None:
-                usable &= ~is_sentinel(block, step_s)
-            values[held] = np.where(usable, block, np.nan) * float(factor)
-        return values
+        if not (held.any() and stations.size):
+            return np.full((steps.size, stations.size), np.nan, dtype=np.float32)
+        (row_key, row_pick), (key, pick) = _as_slice(rows[steps][held]), _as_slice(stations)
+        block = stored[row_key, key].values[row_pick][:, pick]
+        with np.errstate(over="ignore"):
+            values = block.astype(np.float32, order="C")
+        if not (np.fmin.reduce(values, axis=None) >= 0 and np.fmax.reduce(values, axis=None) < 999):
+            values[(values < 0) | (values >= 1e30 if step_s is None else is_sentinel(values, step_s))] = (
+                np.nan
+            )
+        if factor != 1:
+            values *= factor
+        return values if held.all() else with_absent(values, held)
 
     return read
 

@@ -3,9 +3,11 @@
 The file's attributes are columns filled in the first row only. Comment lines would trip plain CSV readers.
 """
 
+import logging
 import re
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +23,19 @@ from rainmap.core.files import written_whole
 from rainmap.io import series_input as known
 from rainmap.io.netcdf import edges_of, to_datetime64, to_seconds
 from rainmap.io.spreadsheets import RISKY, as_text
-from rainmap.io.tables import TEXT, Table, name_key, parse_numbers, read_table
+from rainmap.io.tables import TEXT, Table, is_blank, name_key, parse_numbers, read_table
 from rainmap.io.timestamps import parse_times
 
-_TIME_NAMES = ("time", "time_utc", "timestamp", "datetime")
-_RAIN_COLUMNS = dict.fromkeys((*known.DEPTH_NAMES, "rain_mm", "precipitation_mm"), "mm")
-_RAIN_COLUMNS |= {"rainfall_in": "in"} | dict.fromkeys((*known.RATE_NAMES, "rainfall_mm_h"), "mm/h")
+logger = logging.getLogger(__name__)
+
+_TIME_NAMES = ("time", "time_utc", "timestamp", "timestamp_utc", "datetime", "datetime_utc")
+_UNITS = ("mm", "in", "inch", "inches", "mm/h", "mm/hr", "in/h", "in/hr")
+# Each name that the rain's column goes by, and the unit that it states.
+_RAIN_COLUMNS = {
+    f"{name} {unit}".strip(): unit
+    for name in (*known.DEPTH_NAMES, *known.RATE_NAMES)
+    for unit in ("", *_UNITS)
+}
 _OTHER_FIELDS = (*known.OTHER_DEPTHS, "coverage", "flag")
 _MAX_VALUES = 200_000_000
 
@@ -83,6 +92,7 @@ def read_long_table(path: Path) -> xr.Dataset:
             f"{path}, line {table.overlong[0]} has more cells than the header. "
             "Put quotes around cells that hold the separator."
         )
+    table, units = _with_units(table, time, rain)
     if table.cells.empty:
         raise RainmapError(f"{path} has a header but no readings. Export it again.")
     is_ours = table.find(["rainmap_version"]) is not None
@@ -90,9 +100,15 @@ def read_long_table(path: Path) -> xr.Dataset:
     def plain(text: object) -> str:
         return re.sub(f"^'(?={RISKY})", "", str(text)) if is_ours and is_text else str(text)
 
-    step, ends_s = pd.factorize(_times_s(table, time, is_utc=is_ours or name_key(time) == "timeutc"))
+    step, ends_s = pd.factorize(_times_s(table, time, is_utc=is_ours or name_key(time).endswith("utc")))
     _refuse_cells(table, station, _is_empty(table.cells[station]), "a station's name")
     place, names = pd.factorize(table.cells[station])
+    if (alike := pd.Index([str(name).casefold() for name in names]).duplicated()).any():
+        logger.warning(
+            "In %s, %r differs from another name only in case. They count as two stations.",
+            path,
+            names[alike][0],
+        )
     if len(ends_s) * len(names) > _MAX_VALUES:
         raise RainmapError(
             f"{path} has {len(ends_s):,} times and {len(names):,} stations, and the limit for a table is "
@@ -100,13 +116,13 @@ def read_long_table(path: Path) -> xr.Dataset:
         )
 
     def field(column: str) -> np.ndarray:
-        numbers, values = _numbers(table, column), np.full((len(ends_s), len(names)), np.nan, np.float32)
+        numbers = _numbers(table, column, units if column == rain else "")
+        values = np.full((len(ends_s), len(names)), np.nan, np.float32)
         values[step, place] = numbers
         clash = ~np.isclose(values[step, place], numbers, equal_nan=True)
         _refuse_cells(table, column, clash, "the same as in a later row for that time and station")
         return values
 
-    units = next(unit for name, unit in _RAIN_COLUMNS.items() if name_key(name) == name_key(rain))
     ends, first_rows = to_datetime64(ends_s), np.unique(place, return_index=True)[1]
     series = xr.Dataset(
         {"rainfall": (("time", "station"), field(rain), {"units": units})},
@@ -117,15 +133,12 @@ def read_long_table(path: Path) -> xr.Dataset:
             series[name] = ("time", "station"), field(found)
     for aliases in (known.LON_NAMES, known.LAT_NAMES, ("clock_offset",)):
         if found := table.find(aliases):
-            series[aliases[0]] = (
-                "station",
-                pd.Series(_numbers(table, found)).groupby(place).first().to_numpy(),
-            )
+            series[aliases[0]] = "station", _per_station(table, found, place)
     for name in ("calibration", "instrument"):
         if found := table.find([name]):
             series[name] = "station", [plain(text).lower() for text in table.cells[found].iloc[first_rows]]
     if found := table.find(["interval_s"]):
-        lengths_s = pd.Series(_numbers(table, found)).groupby(step).first().fillna(0).to_numpy()
+        lengths_s = pd.Series(_numbers(table, found, "s")).groupby(step).first().fillna(0).to_numpy()
         series["time_bnds"] = ("time", "nv"), np.column_stack([to_datetime64(ends_s - lengths_s), ends])
     if is_ours:
         used = {name_key(name) for name in (time, station, rain, *series.variables, "interval_s")}
@@ -150,6 +163,30 @@ def _needed(table: Table, names: Iterable[str]) -> str:
     return found
 
 
+def _with_units(table: Table, time: str, rain: str) -> tuple[Table, str]:
+    """The rain's unit, from its column's name or from a row of units, which is then dropped."""
+    named = next(name for name in _RAIN_COLUMNS if name_key(name) == name_key(rain))
+    units = _RAIN_COLUMNS[named] or ("mm/h" if named in known.RATE_NAMES else "mm")
+    if table.cells.empty or re.search(r"\d", str(table.cells[time].iloc[0])):
+        return table, units
+    stated = str(table.cells[rain].iloc[0]).strip("[]() ")
+    if re.match(r"[-+.,]?\d", stated):  # A reading that lacks its time.
+        return table, units
+    return replace(table, cells=table.cells.iloc[1:]), units if is_blank(stated) else stated
+
+
+def _per_station(table: Table, column: str, place: np.ndarray) -> np.ndarray:
+    """The first that each station's rows give."""
+    numbers = _numbers(table, column)
+    firsts = pd.Series(numbers).groupby(place).first().to_numpy()
+    if (differs := np.abs(numbers - firsts[place]) > 1e-3).any():
+        line = table.cells.index[differs.argmax()]
+        logger.warning(
+            "%s, line %d: %s differs from the station's first, which is kept.", table.place, line, column
+        )
+    return firsts
+
+
 def _is_empty(cells: pd.Series) -> np.ndarray:
     return (cells.isna() | (cells == "")).to_numpy(bool)
 
@@ -163,12 +200,12 @@ def _refuse_cells(table: Table, column: str, wrong: np.ndarray, wanted: str) -> 
         )
 
 
-def _numbers(table: Table, column: str) -> np.ndarray:
+def _numbers(table: Table, column: str, unit: str = "") -> np.ndarray:
     cells = table.cells[column]
     if pd.api.types.is_numeric_dtype(cells):
         return cells.to_numpy(float, na_value=np.nan)
-    numbers, unreadable = parse_numbers(cells.astype(TEXT).fillna(""))
-    _refuse_cells(table, column, unreadable, "a number")
+    numbers, unreadable = parse_numbers(cells.astype(TEXT).fillna(""), unit=re.escape(unit))
+    _refuse_cells(table, column, unreadable, f"a number of {unit}" if unit else "a number")
     return numbers
 
 
@@ -178,8 +215,11 @@ def _times_s(table: Table, column: str, *, is_utc: bool) -> np.ndarray:
         clock_s = to_seconds(pd.to_datetime(cells, utc=True).dt.tz_localize(None).to_numpy())
         offset_s = np.zeros_like(clock_s)
     else:
+        cells = cells.astype(TEXT).fillna("")
+        if (date := table.find(["date"])) and re.match(r"\d\d?:", cells.iloc[0]):
+            cells = table.cells[date].astype(TEXT).fillna("") + " " + cells
         try:
-            clock_s, offset_s = parse_times(cells.astype(TEXT).fillna(""), date_order=None, place=table.place)
+            clock_s, offset_s = parse_times(cells, date_order=None, place=table.place)
         except RainmapError:
             raise RainmapError(
                 f"{table.place}: dates such as {cells.iloc[0]!r} can be read in more than one order. "
@@ -202,4 +242,6 @@ def _attributes(table: Table, used: set[str]) -> dict[str, Any]:
             values = cells[~_is_empty(cells)].unique()
             if len(values) == 1:
                 attributes[str(name)] = values[0]
+    if "format_version" in attributes:  # A column with blanks comes back from pandas as floats.
+        attributes["format_version"] = re.sub(r"[.,]0+$", "", str(attributes["format_version"]))
     return attributes

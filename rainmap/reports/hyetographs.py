@@ -1,6 +1,7 @@
 """Rain rates through time, station by station."""
 
 from datetime import UTC, tzinfo
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from rainmap.core.units import format_duration
 from rainmap.io.series import is_calibrated
 
 _MAX_BARS = 600
@@ -26,9 +26,7 @@ def period_words(bounds: np.ndarray, zone: tzinfo = UTC) -> str:
 
 def rate_label(bounds: np.ndarray) -> str:
     """Says so if a bar stands for several steps."""
-    n_shared = -(-len(bounds) // _MAX_BARS)
-    span = format_duration(n_shared * (bounds[0, 1] - bounds[0, 0]) / np.timedelta64(1, "s"))
-    return "mm/h" if n_shared == 1 else f"mm/h, highest in each {span}"
+    return "mm/h" if len(bounds) <= _MAX_BARS else "mm/h (each bar is the highest of its steps)"
 
 
 def _bars(bounds: np.ndarray, rate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,12 +55,12 @@ def draw_hyetograph(axes: Axes, bounds: np.ndarray, rate: np.ndarray) -> None:
 
 def date_axis(axes: Axes, zone: tzinfo, max_ticks: int = 9) -> None:
     locator = AutoDateLocator(zone, minticks=2, maxticks=max_ticks)
-    axes.xaxis.set(
-        major_locator=locator, major_formatter=ConciseDateFormatter(locator, zone, show_offset=False)
-    )
+    formats = ["%Y", "%b", "%b %d", "%H:%M", "%H:%M", "%H:%M:%S"]  # From years to seconds.
+    formatter = ConciseDateFormatter(locator, zone, formats, show_offset=False)
+    axes.xaxis.set(major_locator=locator, major_formatter=formatter)
 
 
-def station_figure(series: xr.Dataset, zone: tzinfo = UTC) -> Figure:
+def station_figure(series: xr.Dataset, zone: tzinfo, which: str) -> Figure:
     """A panel for each station, all on one scale. Stations are read one at a time."""
     n, bounds = series.sizes["station"], series["time_bnds"].values
     n_columns = 1 if n <= 4 else 2 if n <= 12 else 4
@@ -73,7 +71,7 @@ def station_figure(series: xr.Dataset, zone: tzinfo = UTC) -> Figure:
     panels = [figure.add_subplot(n_rows, n_columns, index + 1) for index in range(n)]
     for index, (axes, calibrated) in enumerate(zip(panels, is_calibrated(series), strict=True)):
         _draw_station(axes, series.isel(station=index), bounds, calibrated, 120 // n_columns)
-        date_axis(axes, zone, 9 if n_columns == 1 else 6)
+        date_axis(axes, zone, {1: 9, 2: 7, 4: 5}[n_columns])
         axes.locator_params(axis="y", nbins=4)
         axes.tick_params(labelsize=8, labelleft=index % n_columns == 0, labelbottom=index >= n - n_columns)
     _share_scale(panels)
@@ -82,7 +80,7 @@ def station_figure(series: xr.Dataset, zone: tzinfo = UTC) -> Figure:
     has_gauge = any(axes.lines for axes in panels)
     figure.legend(handles=[*keys, *gauge_key * has_gauge], loc="lower center", ncols=3, frameon=False)
     figure.supylabel(rate_label(bounds), x=0.01, fontsize="medium")
-    title = f"Rain at the stations, {period_words(bounds, zone)}"
+    title = f"Rain at the {which}, {period_words(bounds, zone)}"
     figure.suptitle(title, y=1 - 0.15 / height, fontweight="bold")
     return figure
 
@@ -109,7 +107,8 @@ def _share_scale(panels: list[Axes]) -> None:
         axes.set_ylim(0, 1.03 * top)
         if peak > top:
             words = f"off the scale: {peak:,.0f} mm/h"
-            axes.text(0.99, 0.85, words, color="tab:red", ha="right", size=8, transform=axes.transAxes)
+            style: dict[str, Any] = {"color": "tab:red", "backgroundcolor": "white", "ha": "right", "size": 8}
+            axes.text(0.98, 0.8, words, transform=axes.transAxes, **style)
 
 
 def _total(depth: np.ndarray) -> str:

@@ -16,6 +16,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.image import AxesImage
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from PIL import Image
 
@@ -24,6 +25,7 @@ from rainmap.reports.hyetographs import date_axis, draw_hyetograph, period_words
 
 RATE_LEVELS_MM_H = (0.2, 0.5, 1, 2, 5, 10, 20, 35, 50, 75, 100, 150)
 
+_RADAR_COLOURS = ListedColormap(colormaps["Spectral_r"](np.linspace(0.08, 1, 256)))
 _MAX_NAMED = 20
 _KM_PER_DEGREE = 111.2
 
@@ -36,27 +38,32 @@ def event_figure(event: xr.Dataset, zone: tzinfo = UTC) -> Figure:
     step = format_duration((bounds[0, 1] - bounds[0, 0]) / np.timedelta64(1, "s"))
     for left, name, title, unit, colours in (
         (0.065, "total", "Total", "mm", "YlGnBu"),
-        (0.555, "peak_rate", f"Peak rate in {step}", "mm/h", "YlOrRd"),
+        (0.54, "peak_rate", f"Peak rate in {step}", "mm/h", "YlOrRd"),
     ):
         axes = figure.add_axes((left, 3 / height, 4.6 / 12, map_height / height))
         values = event[name].values
         known = values[np.isfinite(values)]
         levels = _levels(known)
         palette = ListedColormap(colormaps[colours](np.linspace(0.05, 0.85, levels.size - 1)))
-        image = draw_map(axes, event, values, palette, BoundaryNorm(levels, palette.N, clip=True))
+        # Dry cells fall below the scale, where they are white.
+        image = draw_map(
+            axes, event, np.where(values == 0, -1, values), palette, BoundaryNorm(levels, palette.N)
+        )
         _hatch_beyond_reach(axes, event)
         figures = f"mean {known.mean():,.1f}, highest {known.max():,.1f} {unit}" if known.size else "unknown"
         axes.set_title(f"{title}: {figures}", fontsize=11)
-        figure.colorbar(image, cax=axes.inset_axes((1.02, 0, 0.035, 1)), ticks=levels, format="%g")
+        key = axes.inset_axes((1.02, 0, 0.035, 1))
+        figure.colorbar(image, cax=key, ticks=levels, format="%g", label=unit)
+        key.tick_params(labelsize=9)
         if name == "total":
             _name_stations(axes, event)
         else:
-            axes.set_ylabel("")
-    axes = figure.add_axes((0.065, 0.95 / height, 0.9, 1.2 / height))
+            axes.set(ylabel="", yticklabels=[])
+    axes = figure.add_axes((0.065, 0.95 / height, 0.88, 1.2 / height))
     draw_hyetograph(axes, bounds, event["mean_rate"].values)
     date_axis(axes, zone)
     axes.set_ylim(0, None if (event["mean_rate"].values > 0).any() else 1)
-    axes.set_title(f"Mean over the area, in {rate_label(bounds)}", loc="left", fontsize=11)
+    axes.set_title(f"Mean over the area: {rate_label(bounds)}", loc="left", fontsize=11)
     figure.text(0.5, 0.6 / height, _caveats(event), ha="center", va="top", fontsize=9, color="0.25")
     figure.suptitle(f"Rain, {period_words(bounds, zone)}", y=1 - 0.15 / height, fontweight="bold")
     return figure
@@ -65,7 +72,8 @@ def event_figure(event: xr.Dataset, zone: tzinfo = UTC) -> Figure:
 def _levels(known: np.ndarray) -> np.ndarray:
     """Round numbers that span the values, so that an even field still shows its pattern."""
     low, high = (known.min(), known.max()) if known.any() else (0, 1)
-    return np.array(MaxNLocator(10, steps=[1, 2, 5, 10]).tick_values(min(low, 0.95 * high), high))
+    spare = max(0, 0.02 * high - (high - low) / 2)  # Differences of under 1% are not worth a colour each.
+    return np.array(MaxNLocator(12, steps=[1, 2, 5, 10]).tick_values(low - spare, high + spare))
 
 
 def _aspect(place: xr.Dataset) -> float:
@@ -106,24 +114,28 @@ def _stations_km(place: xr.Dataset) -> list[np.ndarray]:
 
 
 def _name_stations(axes: Axes, event: xr.Dataset) -> None:
-    """Those of a small network. Of stations that share a dot, the first is named."""
+    """Those of a small network. A name that would cover another is left out."""
     names, (east, north) = json.loads(event.attrs.get("station_names", "[]")), _stations_km(event)
     if len(names) != east.size or len(names) > _MAX_NAMED:
         return
-    west_edge, east_edge = axes.get_xlim()
-    for index, (name, x, y) in enumerate(zip(names, east, north, strict=True)):
-        if (np.hypot(east[:index] - x, north[:index] - y) > (east_edge - west_edge) / 50).all():
-            side = -1 if x > 0.25 * west_edge + 0.75 * east_edge else 1
-            axes.annotate(
-                name[:20],
-                (x, y),
-                (4 * side, 3),
-                textcoords="offset points",
-                ha="left" if side > 0 else "right",
-                fontsize=8,
-                parse_math=False,
-                path_effects=[withStroke(linewidth=2, foreground="white")],
-            )
+    axes.apply_aspect()
+    (west_edge, east_edge), taken = axes.get_xlim(), list[Bbox]()
+    for name, x, y in zip(names, east, north, strict=True):
+        side = -1 if x > 0.25 * west_edge + 0.75 * east_edge else 1
+        label = axes.annotate(
+            name[:20],
+            (x, y),
+            (4 * side, 3),
+            textcoords="offset points",
+            ha="left" if side > 0 else "right",
+            fontsize=8,
+            parse_math=False,
+            path_effects=[withStroke(linewidth=2, foreground="white")],
+        )
+        if (box := label.get_window_extent()).count_overlaps(taken):
+            label.remove()
+        else:
+            taken.append(box)
 
 
 def _caveats(event: xr.Dataset) -> str:
@@ -173,7 +185,7 @@ def draw_map(
     wideness = (east - west) / (north - south) / _aspect(place)
     for axis, share in ((axes.xaxis, 1.4 * wideness), (axes.yaxis, 1 / wideness)):
         axis.set_major_locator(
-            MaxNLocator(max(1, int(6 * min(share, 1))), steps=[1, 2, 5, 10], min_n_ticks=1)
+            MaxNLocator(max(2, round(7 * min(share, 1))), steps=[1, 2, 5, 10], min_n_ticks=1)
         )
     axes.tick_params(labelsize=9)
     axes.ticklabel_format(useOffset=False)
@@ -205,7 +217,7 @@ def animation_frames(
     figure.subplots_adjust(0.13, 0.6 / height, 0.86, 1 - 0.4 / height)  # Automatic margins cut the labels.
     canvas, axes = FigureCanvasAgg(figure), figure.subplots()
     blank = np.zeros((place.sizes["y"], place.sizes["x"]))
-    image = draw_map(axes, place, blank, "YlGnBu", BoundaryNorm(RATE_LEVELS_MM_H, 256, extend="max"))
+    image = draw_map(axes, place, blank, _RADAR_COLOURS, BoundaryNorm(RATE_LEVELS_MM_H, 256, extend="max"))
     figure.colorbar(
         image, cax=axes.inset_axes((1.03, 0, 0.035, 1)), label="mm/h", ticks=RATE_LEVELS_MM_H, format="%g"
     )

@@ -3,7 +3,6 @@
 import logging
 from contextlib import ExitStack
 from datetime import UTC
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from rainmap.core.units import format_duration, parse_duration_s
 from rainmap.io.catchments import read_catchments
 from rainmap.io.exports.job import BLOCK_VALUES
 from rainmap.io.fields import is_field, open_field
+from rainmap.io.lazy import buffered
 from rainmap.io.netcdf import edges_of, to_datetime64
 from rainmap.io.series import is_calibrated, read_series
 from rainmap.io.spreadsheets import as_text
@@ -135,7 +135,8 @@ def _storms(
         raise RainmapError(
             "The series has one time and no bounds, so its rain has no duration. Give a longer one."
         )
-    read, n_unknown = _buffered(read_stored, n_steps, run, max(2, _KEPT_VALUES // (run * len(names)))), 0
+    # Many storms are short, and each is read again.
+    read, n_unknown = buffered(read_stored, n_steps, run, max(2, _KEPT_VALUES // (run * len(names)))), 0
 
     def counted(first: int) -> np.ndarray:
         nonlocal n_unknown
@@ -167,21 +168,6 @@ def _storms(
     columns = {"event": event + 1, "start": edges_s[storms[event, 0]], "end": edges_s[storms[event, 1]]}
     figures = {key: np.concatenate([storm[key] for storm in found])[: event.size] for key in found[0]}
     return pd.DataFrame(columns | {kind: pd.Series(names * len(storms), dtype=str)} | figures)
-
-
-def _buffered(read: Reader, n_steps: int, run: int, n_kept: int) -> Reader:
-    """Reads whole runs of steps and keeps the last, since many storms are short and each is read again."""
-
-    @lru_cache(n_kept)
-    def block(first: int) -> np.ndarray:
-        return read(slice(first, min(first + run, n_steps)))
-
-    def buffered(steps: slice) -> np.ndarray:
-        start, stop, _ = steps.indices(n_steps)
-        firsts = range(start // run * run, stop, run)
-        return np.concatenate([block(first)[max(start - first, 0) : stop - first] for first in firsts])
-
-    return buffered
 
 
 def _write(table: pd.DataFrame, out: PathLike) -> None:

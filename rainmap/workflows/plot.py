@@ -140,12 +140,14 @@ def _draw_stations(
             )
         series = series.sel(station=list(dict.fromkeys(names)))
     sums = _Totals(series["rainfall"].variable[block].values for block in time_blocks(series))
-    drawn = np.arange(sums.total.size)
+    drawn, which = np.arange(sums.total.size), "stations"
     if drawn.size > _MAX_PANELS and not names:
-        logger.info("Drawing the %d wettest of %d stations. --station picks others.", _MAX_PANELS, drawn.size)
+        which = f"{_MAX_PANELS} wettest of {drawn.size:,} stations"
+        logger.info("Drawing the %s. --station picks others.", which)
         drawn = np.sort(np.argsort(-sums.total)[:_MAX_PANELS])
+    figure = station_figure(series.isel(station=drawn, time=sums.shown(may_trim)), zone, which)
     with written_whole(path) as draft:
-        station_figure(series.isel(station=drawn, time=sums.shown(may_trim)), zone).savefig(draft, dpi=_DPI)
+        figure.savefig(draft, dpi=_DPI)
     return xr.Dataset(
         {
             "total": ("station", sums.total, {"units": "mm"}),

@@ -226,6 +226,8 @@ def test_a_hand_made_table_is_read_in_its_own_zone(tmp_path):
     ("rows", "message"),
     [
         ("2024-06-01 12:00,A,1", "state no zone"),
+        ("2024-06-01T12:00Z,A,1 in", "'1 in' is not a number of mm"),
+        (",A,1\n2024-06-01T12:00Z,A,2", "line 2: time ''"),
         ("2024-06-01T12:00Z,A,wet", "line 2: rainfall 'wet' is not a number"),
         ("2024-06-01T12:00Z,A,1\n2024-06-01T12:00Z,A,2", "line 2.*later row"),
         ("2024-06-01T12:00Z,A,1\nnoon,A,2", "line 3: time 'noon'"),
@@ -248,3 +250,31 @@ def test_zoned_times_become_utc():
         time=pd.date_range("2024-06-01T14:00+02:00", periods=2, freq="5min")
     )
     assert edges_of(read_series(source))[1] == NOON_S
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,station,Rain (inches)\n2024-06-01T12:00Z,A,0.1\n2024-06-01T12:05Z,A,0",
+        "time,station,rainfall\nUTC,,[in]\n2024-06-01T12:00Z,A,0.1\n2024-06-01T12:05Z,A,0",
+        "time,station,rainfall\n,,-\n2024-06-01T12:00Z,A,2.54 mm\n2024-06-01T12:05Z,A,0 mm",
+        "Date,Time (UTC),id,precip [mm/hr]\n2024-06-01,12:00,A,30.48\n2024-06-01,12:05,A,0",
+    ],
+)
+def test_a_tables_units_and_times_are_read_wherever_it_states_them(tmp_path, text):
+    (tmp_path / "rain.csv").write_text(text)
+    series = read_series(tmp_path / "rain.csv")
+    assert series["rainfall"].values[:, 0] == pytest.approx([2.54, 0]) and edges_of(series)[1] == NOON_S
+
+
+def test_our_csv_survives_being_saved_by_pandas(tmp_path):
+    write_series(our_series().isel(station=[1, 2]), tmp_path / "a.csv")
+    pd.read_csv(tmp_path / "a.csv").to_csv(tmp_path / "b.csv")
+    xr.testing.assert_allclose(read_series(tmp_path / "b.csv"), read_series(tmp_path / "a.csv"))
+
+
+def test_a_station_that_moves_or_changes_its_case_is_pointed_out(tmp_path, caplog):
+    rows = "2024-06-01T12:00Z,Mill,4,1\n2024-06-01T12:05Z,Mill,5,1\n2024-06-01T12:10Z,mill,4,1"
+    (tmp_path / "rain.csv").write_text(f"time,station,lon,rainfall\n{rows}")
+    assert read_series(tmp_path / "rain.csv")["lon"].values.tolist() == [4, 4]
+    assert "line 3: lon differs" in caplog.text and "'mill' differs from another name" in caplog.text
