@@ -112,6 +112,10 @@ class Lattice:
 
         return locate
 
+    def holds_data(self, cells: np.ndarray) -> np.ndarray:
+        """False for cells that only square off a grid of another shape."""
+        return np.ones(cells.shape, bool)
+
     def meets(self, bounds: tuple[float, float, float, float]) -> bool:
         west, south, east, north = self.bounds
         return bounds[0] < east and bounds[2] > west and bounds[1] < north and bounds[3] > south

@@ -45,14 +45,25 @@ class Regular:
         return np.flip(stored, tuple(1 + axis for axis in (0, 1) if self.is_reversed[axis]))
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Around(Lattice):
+    pixels: "Curved"
+
+    def holds_data(self, cells: np.ndarray) -> np.ndarray:
+        distinct, index = np.unique(cells, return_inverse=True)
+        return self.pixels.nearest(self.x[distinct % self.nx], self.y[distinct // self.nx])[1][index]
+
+
 class Curved:
-    """Pixels of any shape. Each cell of a lattice that is twice as fine takes the nearest, or is unknown."""
+    """Pixels of any shape. Each cell of a lattice that is twice as fine takes the one that it lies in."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray, crs: CRS | None, dims: tuple[str, str]) -> None:
         from scipy.spatial import KDTree
 
         self.dims, self._width, self._squeeze = dims, x.shape[1], 1.0
         if crs is not None and crs.is_geographic:
+            x = np.where((np.abs(x) <= 360) & (np.abs(y) <= 90), x, np.nan)
+            y = np.where(np.isnan(x), np.nan, y)
             anchor = x[np.isfinite(x)][0]
             x, self._squeeze = (x - anchor + 180) % 360 - 180 + anchor, np.cos(np.radians(np.nanmedian(y)))
         points = x * self._squeeze + 1j * y
@@ -65,7 +76,8 @@ class Curved:
         )
         self._tree = KDTree(np.column_stack([points.real, points.imag]), balanced_tree=False)
         (west, south), (east, north) = self._tree.mins - size, self._tree.maxes + size
-        self.lattice = Lattice(
+        self.lattice = _Around(
+            pixels=self,
             crs=crs,
             west=west / self._squeeze,
             south=south,
@@ -74,20 +86,25 @@ class Curved:
             nx=round((east - west) / size),
             ny=round((north - south) / size),
         )
-        self._nearest = lru_cache(4)(self._find_nearest)
+        self._picks = lru_cache(4)(self._find_picks)
 
-    def _find_nearest(self, *ends: int) -> tuple[Window, np.ndarray, np.ndarray, np.ndarray]:
-        x, y = np.meshgrid(self.lattice.x[slice(*ends[2:])], self.lattice.y[slice(*ends[:2])])
+    def nearest(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's pixel, and whether it lies in it."""
         apart, index = self._tree.query(np.stack([x * self._squeeze, y], axis=-1))
-        row, column = np.divmod(self._pixels[index], self._width)
+        return self._pixels[index], apart <= self._reach[index]
+
+    def _find_picks(self, *ends: int) -> tuple[Window, np.ndarray, np.ndarray, np.ndarray]:
+        x, y = self.lattice.x[slice(*ends[2:])], self.lattice.y[slice(*ends[:2])]
+        pixel, is_near = self.nearest(*np.meshgrid(x, y))
+        row, column = np.divmod(pixel, self._width)
         stored = slice(row.min(), row.max() + 1), slice(column.min(), column.max() + 1)
-        return stored, row - row.min(), column - column.min(), apart <= self._reach[index]
+        return stored, row - row.min(), column - column.min(), is_near
 
     def stored_window(self, window: Window) -> Window:
-        return self._nearest(*_ends(window))[0]
+        return self._picks(*_ends(window))[0]
 
     def on_lattice(self, stored: np.ndarray, window: Window) -> np.ndarray:
-        _, row, column, is_near = self._nearest(*_ends(window))
+        _, row, column, is_near = self._picks(*_ends(window))
         return np.where(is_near, stored[:, row, column], np.nan)
 
 

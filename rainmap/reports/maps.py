@@ -129,6 +129,7 @@ def _name_stations(axes: Axes, event: xr.Dataset) -> None:
             textcoords="offset points",
             ha="left" if side > 0 else "right",
             fontsize=8,
+            zorder=2.5,  # Under the dots.
             parse_math=False,
             path_effects=[withStroke(linewidth=2, foreground="white")],
         )
@@ -184,9 +185,7 @@ def draw_map(
     axes.set(xlim=(west, east), ylim=(south, north))
     wideness = (east - west) / (north - south) / _aspect(place)
     for axis, share in ((axes.xaxis, 1.4 * wideness), (axes.yaxis, 1 / wideness)):
-        axis.set_major_locator(
-            MaxNLocator(max(2, round(7 * min(share, 1))), steps=[1, 2, 5, 10], min_n_ticks=1)
-        )
+        axis.set_major_locator(MaxNLocator(max(2, round(7 * min(share, 1))), steps=[1, 2, 5, 10]))
     axes.tick_params(labelsize=9)
     axes.ticklabel_format(useOffset=False)
     return image

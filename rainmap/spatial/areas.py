@@ -62,6 +62,8 @@ class Areas:
 
 def _averaging(overlaps: Overlaps, source: Lattice) -> Areas:
     shares, whole = overlaps
+    shares.data *= source.holds_data(shares.indices)
+    shares.eliminate_zeros()
     inside = np.minimum(shares.sum(axis=1) / np.maximum(whole, 1e-300), 1)
     shares.data *= source.areas_m2(shares.indices)
     covered_m2 = shares.sum(axis=1)

@@ -69,7 +69,7 @@ def _model_cells(
         areas = cell_areas(cells_over_grid(grid, crs, resolution_m), grid)
         if form.gaps == "never" and not areas.inside.all():
             logger.warning(
-                "In the new CRS %.0f%% of the cells lie beyond the grid, and repeat the nearest rain. "
+                "%.0f%% of the exported cells lie beyond the grid, and repeat the nearest rain. "
                 "--like DEM checks that the model lies inside it.",
                 100 * (areas.inside == 0).mean(),
             )

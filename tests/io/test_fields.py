@@ -77,6 +77,17 @@ def test_every_form_serves_as_radar(form, tmp_path):
         np.testing.assert_allclose(radar.at(lon, lat)(*edges_s), [66, 6, np.nan], rtol=1e-3)
 
 
+@pytest.mark.parametrize("to", ["csv", "sfincs"])
+def test_the_corners_around_a_curved_grid_are_no_gaps(to, tmp_path):
+    row, column = np.indices((20, 30))
+    lon, lat = 0.002 * (column - row / 2), 50 + 0.001 * (row + column / 2)
+    grid = storm(np.ones((2, 20, 30))).drop_vars(["crs", "x", "y"])
+    table = rainmap.export(
+        grid.assign_coords(lon=(("y", "x"), lon), lat=(("y", "x"), lat)), to=to, out=tmp_path
+    )
+    assert table["depth_mm"][0] == pytest.approx(2)
+
+
 def test_amounts_need_a_unit_where_the_name_implies_none(tmp_path):
     with pytest.raises(RainmapError, match="states no unit"):
         rainmap.events(as_tiffs(tmp_path, units=""))
