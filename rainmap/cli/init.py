@@ -8,6 +8,7 @@ import typer
 
 from rainmap.cli.options import Timezone
 from rainmap.cli.terminal import format_table, note
+from rainmap.core.wording import counted
 
 _ROWS_SHOWN = 30
 
@@ -23,7 +24,7 @@ def init(
     out = out or folder / "stations.csv"
     table = init(folder, out=out, timezone=timezone)
     note(format_table(table[["station", "audio", "gauge", "todo"]].head(_ROWS_SHOWN).replace("", "-")))
-    note(f"Wrote {out}: {len(table):,} station{'s' * (len(table) != 1)}.")
+    note(f"Wrote {out}: {counted(len(table), 'station')}.")
     if (table["audio"] != "").any() and (table["audio"] == "").any():
         note("A gauge that stands beside a recorder can move into that recorder's row.")
     first = "Fill in the cells that `todo` names, then check it" if table["todo"].any() else "Check it"

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rainmap.cli.terminal import format_table, note
+from rainmap.core.wording import some_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _RECORDINGS_SHOWN, _LOGS_SHOWN = 20, 100
-_PATHS_PER_REASON = 5
 _JSON_ONLY = ("serial", "gain_db", "first_stamp", "last_stamp")
 
 
@@ -43,7 +43,7 @@ def inspect(
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook that holds the log.")] = None,
     gauge_id: Annotated[str | None, typer.Option(help="One station of a log that holds several.")] = None,
     force_timezone: Annotated[
-        str | None, typer.Option(help="Zone of the recorder's clock, whatever its files state.")
+        str | None, typer.Option(help="Zone of the clock, whatever the files state.")
     ] = None,
     gain_db: Annotated[str | None, typer.Option(metavar="DB", help="The recorder's gain.")] = None,
     sensor: Annotated[str | None, typer.Option(help="The microphone's mounting: open or enclosure.")] = None,
@@ -125,7 +125,4 @@ def _print_tables(files: "pd.DataFrame", in_words: "pd.DataFrame", stations: lis
 
 def _note_reasons(files: "pd.DataFrame") -> None:
     for (outcome, reason), paths in files.groupby(["outcome", "reason"], sort=False)["path"]:
-        paths = paths.drop_duplicates()
-        more = len(paths) - _PATHS_PER_REASON
-        names = ", ".join(paths.head(_PATHS_PER_REASON)) + (f" and {more:,} more" if more > 0 else "")
-        note(f"{outcome.capitalize()} {names}: {reason}")
+        note(f"{outcome.capitalize()} {some_of(paths.unique().tolist())}: {reason}")

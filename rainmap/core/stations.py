@@ -34,7 +34,7 @@ class Station:
     audio: Path | None = None  # Folder, glob or file.
     gauge: Path | None = None
     timezone: str | None = None
-    force_timezone: str | None = None  # The zone of the recorder's clock, whatever its files state.
+    force_timezone: str | None = None  # The recorder's zone, or a lone gauge's, whatever the files state.
     gauge_options: GaugeOptions = field(default_factory=GaugeOptions)
     gain_db: float = 0.0  # The recorder's gain, taken off the sound before any model hears it.
     gain_given: bool = False  # Whether the row states `gain_db`, which then overrules the recordings' own.

@@ -9,7 +9,7 @@ from rainmap.core.stations import GaugeOptions
 from rainmap.core.units import HOUR_S
 from rainmap.io.gauge_families import OTHER_WORD, PLAIN, RAIN, ROW_NUMBER, Rain
 from rainmap.io.gauge_tables import LogTable
-from rainmap.io.tables import Unstated, is_blank, name_key
+from rainmap.io.tables import Unstated, is_blank, name_key, parse_number
 
 MM_PER_INCH = 25.4
 
@@ -135,9 +135,7 @@ def measure_of(log: LogTable, column: str, options: GaugeOptions) -> Measure:
             f"{place} is in {stated}, but the station table's `unit` says {options.unit}. Correct one."
         )
     # A logger set to scale its tips leaves fractions under the same name.
-    is_count = rain.unit == "tips" and not any(
-        re.search(r"[.,]\d*[1-9]", cell) for cell in log.sample[column]
-    )
+    is_count = rain.unit == "tips" and not any(parse_number(cell) % 1 > 0 for cell in log.sample[column])
     implied = rain.unit if rain.unit != "tips" or is_count else None
     unit = stated or ("tips" if is_count and options.tip_mm else options.unit) or implied
     if not unit and options.tip_mm and options.kind == "tips":

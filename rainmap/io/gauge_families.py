@@ -33,9 +33,7 @@ class Family:
     abbreviations: dict[str, str] = field(default_factory=dict)  # In a column of zones.
     names: tuple[str, ...] = ()  # In place of the header.
     only_rows: tuple[str, str] | None = None  # A column, and a pattern for the rows to keep.
-    frozen_codes: tuple[
-        tuple[str, tuple[int, ...]], ...
-    ] = ()  # Columns of weather codes, with those for ice.
+    frozen_codes: tuple[tuple[str, tuple[int, ...]], ...] = ()  # Columns of weather codes, and those for ice.
     stamp: str | None = None
     absent_rows: str | None = None
     step_s: float | None = None
@@ -46,40 +44,10 @@ class Family:
 
 # Column names, best first.
 TIME_NAMES = (
-    *(
-        "time_utc",
-        "timestamp_utc",
-        "datetime_utc",
-        "date_time_utc",
-        "valid_utc",
-        "date_utc",
-        "unix_time",
-        "epoch",
-    ),
-    *(
-        "end_time",
-        "time_end",
-        "end",
-        "mess_datum_ende",
-        "time",
-        "timestamp",
-        "datetime",
-        "mess_datum",
-        "일시",
-    ),
-    *(
-        "valid",
-        "zeitstempel",
-        "zeit",
-        "uhrzeit",
-        "heure",
-        "hora",
-        "fecha_hora",
-        "date",
-        "datum",
-        "fecha",
-        "data",
-    ),
+    *("time_utc", "timestamp_utc", "datetime_utc", "valid_utc", "date_utc", "unix_time", "epoch"),
+    *("end_time", "time_end", "end", "mess_datum_ende", "time", "timestamp", "datetime", "mess_datum"),
+    *("일시", "valid", "zeitstempel", "zeit", "uhrzeit", "heure", "hora", "fecha_hora"),
+    *("date", "datum", "fecha", "data"),
 )
 START_NAMES = ("start_time", "time_start", "start", "begin", "from")
 PART_NAMES = (
@@ -99,18 +67,8 @@ LOOSE_STATION_NAMES = ("id", "name", "gauge", "gage", "location", "sensor", "dev
 
 RAIN_WORDS = (
     *("rainfall", "rain", "precipitation", "precip", "prcp", "ppt", "niederschlag", "regen", "neerslag"),
-    *(
-        "pluie",
-        "précipitations",
-        "lluvia",
-        "precipitación",
-        "chuva",
-        "precipitação",
-        "pioggia",
-        "강수량",
-        "降水量",
-        "雨量",
-    ),
+    *("pluie", "précipitations", "lluvia", "precipitación", "chuva", "precipitação", "pioggia"),
+    *("강수량", "降水量", "雨量"),
 )
 RAIN = f"(?:{'|'.join(RAIN_WORDS)})"
 # A lone column of numbers is taken for the rain, unless its name, or a word in it, says otherwise.
@@ -147,18 +105,8 @@ PLAIN = Family(
     ),
 )
 
-_US_ZONES = {
-    "AST": -4,
-    "EST": -5,
-    "EDT": -4,
-    "CST": -6,
-    "CDT": -5,
-    "MST": -7,
-    "MDT": -6,
-    "PST": -8,
-    "PDT": -7,
-}
-_US_ZONES |= {"AKST": -9, "AKDT": -8, "HST": -10}
+_US_ZONES = {"AST": -4, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6}
+_US_ZONES |= {"PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10}
 _DWD_TIME = r"\|mess_datum"
 
 # The first whose mark is found is used.
@@ -217,7 +165,7 @@ FAMILIES = (
     ),
     Family(
         name="DWD",
-        mark=_DWD_TIME + r".*\|(?:rws_10|rs_01)\|",
+        mark=rf"^(?=.*{_DWD_TIME}).*\|(?:rws_10|rs_01)\|",
         rain=(Rain("rws10|rs01", unit="mm"),),
         zone="UTC",
         zone_before_2000="UTC+1",

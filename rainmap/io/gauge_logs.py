@@ -2,7 +2,6 @@
 
 import re
 import threading
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +10,8 @@ import pandas as pd
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.stations import GaugeOptions, Station
-from rainmap.core.time import format_instant
+from rainmap.core.time import format_instant, parse_zone
+from rainmap.core.wording import some_of
 from rainmap.io.gauge_columns import (
     Measure,
     matching_name,
@@ -24,7 +24,7 @@ from rainmap.io.gauge_columns import (
 from rainmap.io.gauge_families import PLAIN
 from rainmap.io.gauge_tables import LogTable, own_output
 from rainmap.io.tables import Unstated, name_key, parse_number, parse_numbers
-from rainmap.io.timestamps import ZoneNeeded
+from rainmap.io.timestamps import HAS_CLOCK, ZoneNeeded, log_to_utc
 
 NETCDF_SUFFIXES = (".nc", ".nc4")
 LOGGER_SUFFIXES = (".hobo", ".dtf", ".wlk")  # Not read, but reported.
@@ -138,7 +138,7 @@ def read_log(path: Path, station: Station, opened: LogTable | Network | None = N
     if column is None:
         amount, bad_amount = np.ones(line.size), np.zeros(line.size, bool)
     else:
-        amount, bad_amount = _amounts(log.column(column).iloc[rows])
+        amount, bad_amount = _amounts(log.column(column).iloc[rows], are_counts=measure.unit == "tips")
         if not np.isfinite(amount[timed]).any():
             raise RainmapError(
                 f"{path}: the column {column!r} holds no rainfall (line {line[0]} has "
@@ -220,13 +220,15 @@ def _from_network(path: Path, network: Network, name: str, options: GaugeOptions
     )
 
 
-def _absent(path: object, name: str, names: Iterable[str], encoding: str = "utf_8") -> Unstated:
-    names = list(names)
-    listing = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+def _absent(path: object, name: str, names: list[str], encoding: str = "utf_8") -> Unstated:
     none = f", and none called {name}" if name else ""
-    guessed = "" if encoding.startswith(("utf", "ascii")) else " If these are misspelt, save it as CSV UTF-8."
+    guessed = (
+        ""
+        if encoding.startswith(("utf", "ascii"))
+        else " If these are misspelt, save it as UTF-8 with a BOM."
+    )
     return Unstated(
-        f"{path} holds several stations ({listing}){none}. Name one as the station table's `gauge_id`.{guessed}",
+        f"{path} holds several stations ({some_of(names)}){none}. Name one as the station table's `gauge_id`.{guessed}",
         "gauge_id",
     )
 
@@ -255,7 +257,7 @@ def _with_family(path: Path, log: LogTable, options: GaugeOptions, measure: Meas
     if (
         not stamp
         and measure.kind != "cumulative"
-        and not log.stamps.text.head(500).str.contains(r":|\d{10}|[T_ ]\d{4}$|^\d{5}[.,]\d").any()
+        and not any(map(HAS_CLOCK.search, log.stamps.text.head(500).tolist()))
     ):
         raise Unstated(
             f"{path} has dates without times. Set the station table's `stamp` to start if a row holds the "
@@ -270,8 +272,13 @@ def _with_family(path: Path, log: LogTable, options: GaugeOptions, measure: Meas
     )
 
 
-def _amounts(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def _amounts(cells: pd.Series, *, are_counts: bool) -> tuple[np.ndarray, np.ndarray]:
     amount, unreadable = parse_numbers(cells, unit=_UNIT_AFTER_NUMBER)
+    # Tips are whole, so 1,230 has a thousands separator, unless other cells show that they were scaled.
+    if are_counts and (broken := amount % 1 > 0).any():
+        is_grouped = cells.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}").to_numpy(bool)
+        if is_grouped[broken].all():
+            amount = np.where(is_grouped, np.round(1000 * amount), amount)
     if unreadable.any():
         trace = cells.str.fullmatch("(?i)t|tr|trace").to_numpy(bool)
         amount, unreadable = np.where(trace, 0, amount), unreadable & ~trace
@@ -316,6 +323,8 @@ def _times(log: LogTable, rows: np.ndarray | slice, station: Station) -> tuple[n
                 f"{place}, line {stamps.index[at]}: {stamps.iloc[at][:40]!r} is not a date and time. "
                 "Write times like 2024-06-01 12:05, or check the station table's `date_order`."
             )
+    if station.force_timezone and not station.audio:  # Beside a recorder it is the recorder's.
+        return clock_s, log_to_utc(clock_s, parse_zone(station.force_timezone))
     time_s = clock_s - offset_s
     local = is_read & np.isnan(offset_s)
     if not local.any():

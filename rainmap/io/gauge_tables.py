@@ -1,6 +1,7 @@
 """A gauge log's table: its family, its times, and the stations in it."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,11 +15,12 @@ from rainmap.core.time import parse_zone
 from rainmap.io import gauge_families as known
 from rainmap.io.table_headers import DATED
 from rainmap.io.tables import TEXT, is_blank, name_key, parse_number, read_table
-from rainmap.io.timestamps import log_to_utc, parse_times
+from rainmap.io.timestamps import HAS_CLOCK, log_to_utc, parse_times
 from rainmap.io.utc_offsets import OFFSET
 
 _SAMPLE_ROWS = 40
 _CLOCK = re.compile(r"(?i)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]\.?m?\.?)? ?(?:" + OFFSET + ")?")
+_MIDNIGHT = re.compile(r"(?i)[ T](?:0?0:00(?::00)?|12:00(?::00)? ?AM)$")
 _WORD = re.compile(r"[^\W\d_]")
 _SERIAL_DAY = re.compile(r"\d{5}(?:[.,]\d+)?")
 _EXPECTED = (
@@ -126,7 +128,8 @@ class LogTable:
         for column in self.stamps.used:
             for text in (column, *self.unit_rows[column].to_numpy().ravel()):
                 match = re.search(
-                    rf"(?:(?<![a-z])|(?<=time)|(?<=date))(?=utc|gmt)({OFFSET})[\s)\]]*$", text.lower()
+                    rf"(?:(?<![a-z])|(?<=time)|(?<=date))(?=utc|gmt)({OFFSET})[\s)\]]*$",
+                    unicodedata.normalize("NFKC", text).lower(),
                 )
                 if match:
                     return match[1]
@@ -170,9 +173,10 @@ class LogTable:
         groups = self._groups
         if column not in groups:
             codes, spellings = pd.factorize(self.column(column))
-            alike, names = pd.factorize(
-                spellings.str.normalize("NFC").str.replace("[\\s\xa0]+", " ", regex=True)
-            )
+            spellings = spellings.str.normalize("NFC").str.replace("[\\s\xa0]+", " ", regex=True)
+            alike, _ = pd.factorize(spellings.str.normalize("NFKC").str.casefold())
+            # A name that was typed in several ways goes by the commonest.
+            names = spellings[pd.Series(np.bincount(codes)).groupby(alike).idxmax()]
             codes = alike[codes]
             parts = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
             groups[column] = {
@@ -213,14 +217,8 @@ class LogTable:
         named = sorted(
             (c for c in self.sample if name_key(c) in ranked), key=lambda c: ranked.index(name_key(c))
         )
-        ordered = [
-            *named,
-            *(
-                c
-                for c in self.sample
-                if c not in named and name_key(c) not in map(name_key, known.STATION_NAMES)
-            ),
-        ]
+        stations = set(map(name_key, known.STATION_NAMES))
+        ordered = [*named, *(c for c in self.sample if c not in named and name_key(c) not in stations)]
         filled = {name: [cell for cell in self.sample[name] if cell] for name in ordered}
         dated = [c for c in ordered if _mostly(filled[c], _is_stamp if c in named else DATED.match)]
         clocks = [c for c in ordered if _mostly(filled[c], _CLOCK.fullmatch)]
@@ -230,24 +228,18 @@ class LogTable:
         def stamps(text: pd.Series, *used: str) -> Stamps:
             return Stamps(text, used, (*telling, *used))
 
-        whole = [
-            c
-            for c in dated
-            if any(re.search(r"\d:\d|\d{10}|[T_ ]\d{4}$|^\d{5}[.,]\d", cell) for cell in filled[c])
-        ]
         # A spreadsheet may give a date column the time 00:00.
         whole = [
             c
-            for c in whole
-            if not (clocks and _mostly(filled[c], re.compile(r".*[ T]0?0:00(?::00)?").fullmatch))
+            for c in dated
+            if any(map(HAS_CLOCK.search, filled[c])) and not (clocks and _mostly(filled[c], _MIDNIGHT.search))
         ]
         if whole:
             return stamps(self.column(whole[0]), whole[0])
         if dated:
             day, used = self.column(dated[0]), [dated[0]]
-            day = (
-                day.str.replace(r"[ T]0?0:00(?::00)?$", "", regex=True) if ":" in filled[dated[0]][0] else day
-            )
+            if ":" in filled[dated[0]][0]:
+                day = day.str.replace(_MIDNIGHT.pattern, "", regex=True)
         elif all(parts[:3]):
             used = list(filter(None, parts[:3]))
             year, month, number = map(self.column, used)

@@ -22,18 +22,8 @@ from rainmap.io.timestamps import ZoneNeeded
 from rainmap.series.counters import TIP_STEP_S
 from rainmap.series.gauges import depth_until_mm, typical_step_s
 
-LOG_SUFFIXES = (
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".dat",
-    ".log",
-    ".rdb",
-    ".gz",
-    *LOGGER_SUFFIXES,
-    *WORKBOOK_SUFFIXES,
-    *NETCDF_SUFFIXES,
-)
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".log", ".rdb", ".gz")
+LOG_SUFFIXES = (*_TEXT_SUFFIXES, *LOGGER_SUFFIXES, *WORKBOOK_SUFFIXES, *NETCDF_SUFFIXES)
 
 _FILES_QUESTIONED = 20
 _STAND_INS: dict[str, dict[str, Any]] = {

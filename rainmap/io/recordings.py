@@ -23,18 +23,8 @@ from rainmap.io.summaries import SUFFIX, read_summary
 from rainmap.io.timestamps import ZoneNeeded, local_to_utc
 
 _LOSSLESS = (
-    ".wav",
-    ".wave",
-    ".bwf",
-    ".rf64",
-    ".w64",
-    ".flac",
-    ".aif",
-    ".aiff",
-    ".aifc",
-    ".au",
-    ".snd",
-    ".caf",
+    *(".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac"),
+    *(".aif", ".aiff", ".aifc", ".au", ".snd", ".caf"),
 )
 _OTHERS = (
     ".ogg .oga .opus .mp3 .mp2 .m4a .aac .amr .wma .wv .mp4 .m4v .mov .mkv .mka .ts .mts .avi .webm .3gp"
@@ -149,16 +139,9 @@ def _read_file(path: Path) -> AudioFile:
                 file.metadata.gain_db = float(summary["gain_db"][0])
         else:
             header = read_header(path)
-            file.duration_s, file.sample_rate, file.channels = (
-                header.duration_s,
-                header.sample_rate,
-                header.channels,
-            )
-            file.metadata, file.problem, file.sound_notes = (
-                header.metadata,
-                header.refusal,
-                tuple(header.notes),
-            )
+            file.sample_rate, file.channels = header.sample_rate, header.channels
+            file.duration_s, file.metadata = header.duration_s, header.metadata
+            file.problem, file.sound_notes = header.refusal, tuple(header.notes)
     except StorageError:
         raise
     except (RainmapError, OSError) as error:

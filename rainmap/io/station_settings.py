@@ -2,16 +2,20 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from contextlib import suppress
+from datetime import datetime, time, timedelta, timezone
 from typing import Any
+
+import pandas as pd
 
 from rainmap.core.errors import UsageError
 from rainmap.core.stations import GaugeOptions
-from rainmap.core.time import parse_zone
+from rainmap.core.time import parse_zone, to_datetime
 from rainmap.core.units import parse_duration_s
-from rainmap.io.tables import is_blank, name_key, parse_number
-from rainmap.io.timestamps import DATE_ORDERS
+from rainmap.io.tables import TEXT, Unstated, is_blank, name_key, parse_number
+from rainmap.io.timestamps import DATE_ORDERS, parse_times
 
 CHOICES = {
     "unit": ("mm", "in", "mm/h", "in/h", "tips"),
@@ -80,7 +84,7 @@ def as_options(message: str, spelling: str = "--{}") -> str:
 
 
 def _zone(text: str) -> str:
-    zone = text.replace("\u2212", "-")
+    zone = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
     hours = parse_number(zone)
     if re.search("[.,]", zone) and hours * 4 % 1 == 0:  # A spreadsheet's 5.5 or -3.0.
         zone = f"UTC{'-' if hours < 0 else '+'}{int(abs(hours)):02}:{round(abs(hours) % 1 * 60):02}"
@@ -103,17 +107,33 @@ def _number(name: str, text: str) -> float:
     return number
 
 
+def _moments(texts: list[str]) -> list[datetime]:
+    """In ISO 8601 or, as a spreadsheet retypes a date, in any spelling that has one reading."""
+    with suppress(ValueError):
+        return [datetime.fromisoformat(text) for text in texts]
+    clocks_s, offsets_s = parse_times(pd.Series(texts, dtype=TEXT), date_order=None, place="")
+    return [
+        to_datetime(clock_s).replace(
+            tzinfo=None if math.isnan(offset_s) else timezone(timedelta(seconds=offset_s))
+        )
+        for clock_s, offset_s in zip(clocks_s, offsets_s, strict=True)
+    ]
+
+
 def _period(text: str, zone: str | None) -> tuple[float, float]:
-    """``START/END`` in ISO 8601. A date alone stands for that whole day."""
-    ends = [end.strip() for end in re.split(r"/|\.\.| to | - ", text)]
+    """``START/END``. A date alone stands for that whole day."""
+    ends = [end.strip() for end in re.split(r"\.\.| to | - " + "|/" * (text.count("/") == 1), text)]
     try:
-        start, end = datetime.fromisoformat(ends[0]), datetime.fromisoformat(ends[-1])
-        end += timedelta(days=len(ends[-1]) <= len("2024-01-10"))
-    except (ValueError, OverflowError):
+        start, end = _moments([ends[0], ends[-1]])
+        is_day = not re.search(r":|\dT\d|^[-\d]{8,10} \d|^\d{5}[.,]\d", ends[-1]) or (
+            len(ends) == 1 and end.time() == time()
+        )
+        end += timedelta(days=is_day)
+    except (ValueError, OverflowError, Unstated):
         ends = []
     if not 1 <= len(ends) <= 2:
         raise UsageError(
-            f"exclude holds {text.strip()!r}. Write periods like 2024-01-10/2024-01-12 or "
+            f"exclude holds {text.strip()!r}. Write periods with the year first, like 2024-01-10/2024-01-12 or "
             "2024-01-10T08:00/2024-01-10T11:30, with semicolons between them."
         )
     if zone:

@@ -104,11 +104,13 @@ def _candidate(lines: list[str], separator: str, expected: set[str], timed: bool
         layout = Layout(separator, [str(n + 1) for n in range(usual)], at, at, usual, 0)
     if not timed:
         return rank, layout
-    # Spaces separate only where nothing else does, and where there is more to a row than its stamp.
-    if separator == SPACES:
-        lone = not full or usual < 2 + bool(_BEFORE_CLOCK.search(lines[first]))
-        lone = (
-            lone or any(mark in lines[first] for mark in ";\t|") or bool(re.search(r"\D,|,\D", lines[first]))
-        )
-        return (not lone and support > 0, known - 0.5, False, 0), layout
-    return (support > 0, known, bool(ranks), support), layout
+    # A separator that sets the dates apart beats one that only cuts up the names, as commas do HOBO's.
+    if separator != SPACES:
+        return (support > 0 and len(full) > 1, support > 0, known, bool(ranks), support), layout
+    is_aligned = bool(full) and support > 0 and _is_aligned(lines[first], usual)
+    return (is_aligned and len(full) > 1, is_aligned, known - 0.5, False, 0), layout
+
+
+def _is_aligned(row: str, width: int) -> bool:
+    """Spaces separate only where nothing else does, and where there is more to a row than its stamp."""
+    return width >= 2 + bool(_BEFORE_CLOCK.search(row)) and not re.search(r"[;\t|]|\D,|,\D", row)

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from datetime import datetime, time, timedelta
 from pathlib import Path
 
-import charset_normalizer
-
 from rainmap.core.errors import RainmapError
 
 MAX_BYTES = 1_000_000_000
@@ -28,6 +26,8 @@ _ENCODINGS = (
 
 def read_text(path: Path) -> tuple[str, str]:
     """A file's text, with plain line ends, and its encoding."""
+    import charset_normalizer
+
     # No threshold: names and codes look like a mess to it, which would overrule even a byte-order mark.
     decoded = charset_normalizer.from_bytes(
         _read_bytes(path), cp_isolation=_ENCODINGS.split(), threshold=float("inf")
@@ -75,9 +75,7 @@ def read_sheets(path: Path, only: str | None) -> Iterator[tuple[str, str]]:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 _check_size(path, sum(part.file_size for part in archive.infolist()), size)
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            book = python_calamine.CalamineWorkbook.from_path(path)
-        with book:
+        with python_calamine.CalamineWorkbook.from_path(path) as book:
             names = [name for name in book.sheet_names if not only or name.strip().lower() == only.lower()]
             if not names:
                 raise RainmapError(
@@ -86,7 +84,9 @@ def read_sheets(path: Path, only: str | None) -> Iterator[tuple[str, str]]:
                 )
             for name in names:
                 text = io.StringIO()
-                rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                # Newer releases ask for an argument that older ones lack.
+                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                    rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
                 csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
                     map(_cell, row) for row in rows
                 )

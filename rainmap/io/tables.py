@@ -23,12 +23,14 @@ from rainmap.core.files import PathLike
 from rainmap.io.table_headers import SPACES, Layout, aligned_to_tabs, find_layout, name_key, split_line
 from rainmap.io.table_text import WORKBOOK_SUFFIXES, read_sheets, read_text
 
-__all__ = ["TEXT", "Table", "Unstated", "is_blank", "name_key", "parse_number", "parse_numbers", "read_table"]
-
 TEXT = pd.StringDtype("pyarrow")
 
 _HEADER_SEARCH_LINES = 200
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "m", "missing", "-", "--", "---", "----", "--.-"}
+# Thousands separators that cannot be a decimal mark: 1,230.4 or 1.230.400 or 1 230, but not 1,230.
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}(?![.,]\d{3}(?![.,]\d))(?P<mark>[ ',.\u2019])\d{3}(?:(?P=mark)\d{3})*(?!\d|(?P=mark)\d)"
+)
 _SUMMARY_ROW = r"(?i)(?:grand )?(?:totals?|sum|summe|gesamt|somme|mean|average|max|min)(?:imum)?:?"
 
 
@@ -138,11 +140,8 @@ def read_table(
 
 def _head(text: str) -> list[str]:
     lines = text[:1_000_000].split("\n", _HEADER_SEARCH_LINES)
-    return (
-        lines[:-1]
-        if len(lines) > 1 and (len(lines) > _HEADER_SEARCH_LINES or len(text) > 1_000_000)
-        else lines
-    )
+    is_cut = len(lines) > _HEADER_SEARCH_LINES or (len(lines) > 1 and len(text) > 1_000_000)
+    return lines[:-1] if is_cut else lines
 
 
 def _best_sheet(path: Path, sheet: str | None, expect: Collection[str], timed: bool) -> tuple[str, Layout]:
@@ -201,9 +200,9 @@ def _read_rows(body: str, layout: Layout, above: set[str]) -> tuple[pd.DataFrame
     is_overlong = np.zeros(len(parsed), bool)
     for column in columns[width:]:
         is_overlong |= pc.not_equal(column, "").to_numpy()
-    columns += [pa.chunked_array([pa.repeat(pa.scalar("", pa.large_string()), len(parsed))])] * (
-        width - usual
-    )
+    if width > usual:
+        blank = pa.repeat(pa.scalar("", pa.large_string()), len(parsed))
+        columns += [pa.chunked_array([blank])] * (width - usual)
     lines = pd.RangeIndex(first_line, first_line + len(parsed) + len(ragged))
     cells = pd.DataFrame(
         {n: pd.arrays.ArrowStringArray(column) for n, column in enumerate(columns[:width])},
@@ -230,9 +229,7 @@ def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
         _, bounds, data = chunk.buffers()
         if data is not None and data.size:
             offsets, text = np.frombuffer(bounds, np.int64, len(chunk) + 1), np.frombuffer(data, np.int8)
-            if min(text.take(offsets, mode="clip").min(), text.take(offsets - 1, mode="clip").min()) <= ord(
-                " "
-            ):
+            if text.take(np.append(offsets, offsets - 1), mode="clip").min() <= ord(" "):
                 return pc.utf8_trim_whitespace(column)
     return column
 
@@ -240,9 +237,8 @@ def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _is_row(cells: pd.DataFrame, names: list[str]) -> np.ndarray:
     """False for empty rows, rules, comments and repeats of the header."""
     first = cells[0]
-    doubtful = np.flatnonzero(
-        ((first < "0") | (first >= ":")).to_numpy(bool)
-    )  # Most rows begin with a digit.
+    # Most rows begin with a digit.
+    doubtful = np.flatnonzero(((first < "0") | (first >= ":")).to_numpy(bool))
     keep = np.ones(len(cells), bool)
     if doubtful.size:
         rows = cells if doubtful.size == len(cells) else cells.iloc[doubtful]
@@ -252,9 +248,8 @@ def _is_row(cells: pd.DataFrame, names: list[str]) -> np.ndarray:
             empty &= (rows[column] == "").to_numpy(bool)
         aside = ((first == names[0]) & (rows[len(names) - 1] == names[-1])).to_numpy(bool)
         remark = first.str.match(r"#|```|[-=]{5}").to_numpy(bool, copy=True)
-        remark[remark] = ~first[remark].str.fullmatch(r"#\s?\d.*|#[^\s#]+").to_numpy(
-            bool
-        )  # Such as station #1.
+        is_name = first[remark].str.fullmatch(r"#\s?\d.*|#[^\s#]+")  # Such as station #1.
+        remark[remark] = ~is_name.to_numpy(bool)
         keep[doubtful] = ~(empty | aside | remark)
     return keep
 
@@ -266,7 +261,10 @@ def is_blank(text: str) -> bool:
 
 def parse_number(text: str, *, unit: str = "") -> float:
     """The finite number in a cell, or NaN. A comma is a decimal comma; the pattern `unit` may follow."""
-    plain = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace(",", ".").strip()
+    plain = unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip()
+    if grouped := _GROUPED.match(plain):
+        plain = plain.replace(grouped["mark"], "")
+    plain = plain.replace(",", ".")
     match = re.fullmatch(
         rf"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{{1,2}})?)\s*(?:{unit})?", plain, re.IGNORECASE
     )
@@ -276,11 +274,13 @@ def parse_number(text: str, *, unit: str = "") -> float:
 def parse_numbers(cells: pd.Series, *, unit: str = "") -> tuple[np.ndarray, np.ndarray]:
     """The numbers in a column (NaN where there is none), and which cells hold something else."""
     codes, spellings = pd.factorize(cells)
+    given = ~spellings.str.lower().isin(_NO_VALUE)
     try:
-        numbers = pa.array(spellings.str.replace(",", ".")).cast(pa.float64()).to_numpy(zero_copy_only=False)
-        numbers = np.where(np.isfinite(numbers), numbers, np.nan)
+        plain = (
+            pa.array(spellings[given].str.replace(",", ".")).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        )
     except pa.ArrowInvalid:
-        numbers = np.array([parse_number(text, unit=unit) for text in spellings.tolist()])
-    unreadable = np.isnan(numbers)
-    unreadable[unreadable] = [not is_blank(text) for text in spellings[unreadable].tolist()]
-    return numbers[codes], unreadable[codes]
+        plain = np.array([parse_number(text, unit=unit) for text in spellings[given].tolist()])
+    numbers = np.full(len(spellings), np.nan)
+    numbers[given] = np.where(np.isfinite(plain), plain, np.nan)
+    return numbers[codes], (given & np.isnan(numbers))[codes]

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from contextlib import suppress
-from datetime import date, tzinfo
+from datetime import date, timedelta, tzinfo
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,15 @@ from rainmap.io.tables import Unstated, parse_numbers
 from rainmap.io.utc_offsets import OFFSET, offset_s
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+HAS_CLOCK = re.compile(
+    r"\d:\d|\d{9}|\d{8}[T_ ]\d{4}|^\d{5}[.,]\d"
+)  # Found in a stamp that is more than a date.
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _CLOCK = re.compile(
     rf"[t_\s]?(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m?\.?)?\s*({OFFSET})?"
 )
-_COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)[T_ ]?(\d\d)(\d\d)"
+_COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)[T_ ]?(\d\d)(\d\d)(?:[.,]0$)?"
 _SPREADSHEET_EPOCH_DAYS = 25_569
 
 
@@ -115,6 +118,8 @@ def _date_parts(text: str) -> list[str]:
     numbers = re.findall(r"\d+", text)
     if len(numbers) == 1 and len(numbers[0]) == 8:
         return [numbers[0][:4], numbers[0][4:6], numbers[0][6:]]
+    if re.fullmatch(r"\d{5}\s*", text):
+        return (date(1970, 1, 1) + timedelta(int(text) - _SPREADSHEET_EPOCH_DAYS)).isoformat().split("-")
     months = [word[:3] for word in re.findall("[a-z]+", text) if word[:3] in _MONTHS]
     if months and len(numbers) == 2:
         year, day = numbers if len(numbers[0]) == 4 else numbers[::-1]

@@ -16,6 +16,7 @@ from rainmap.acoustics.front_end import FrontEnd
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.sound import Summary
 from rainmap.core.stations import Station
+from rainmap.core.wording import some_of
 from rainmap.io.folders import list_files
 from rainmap.io.ledger import Ledger
 from rainmap.io.recordings import AUDIO_SUFFIXES, NO_ZONE, AudioFile, examine_audio, usable_in_order
@@ -72,7 +73,7 @@ def follow_folder(
             while clock.steady_s() < until_s and not should_stop():
                 clock.sleep(0.5)
     if follower.waiting:
-        logger.info("Left for the next run: %s", ", ".join(map(str, list(follower.waiting)[:5])))
+        logger.info("Left for the next run: %s", some_of(list(follower.waiting)))
     return follower.n_written
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from rainmap.core.stations import GaugeRecord, Station
 from rainmap.core.time import format_instant
 from rainmap.core.units import DAY_S
+from rainmap.core.wording import some_of
 from rainmap.io.recordings import AudioFile, usable_in_order
 from rainmap.series.stretches import Stretches
 
 logger = logging.getLogger(__name__)
 
-_NAMES_SHOWN = 10
 _MOST_STRAYS, _STRAY_SHARE = 5, 0.05
 
 
@@ -118,10 +118,8 @@ def warn_of_network(found: Sequence[StationFiles]) -> None:
     if found and not any(one.station.audio or one.station.gauge for one in found):
         logger.info("The table places %d stations, and names no recordings or gauge logs.", len(found))
     if unplaced := [one.station.name for one in found if np.isnan(one.station.lon)]:
-        more = f" and {len(unplaced) - _NAMES_SHOWN:,} more" * (len(unplaced) > _NAMES_SHOWN)
         logger.warning(
-            "No position for %s. Fill in `lon` and `lat`, which every other command needs.",
-            ", ".join(unplaced[:_NAMES_SHOWN]) + more,
+            "No position for %s. Fill in `lon` and `lat`, which other commands need.", some_of(unplaced)
         )
 
 

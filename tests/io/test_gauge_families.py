@@ -53,6 +53,33 @@ LAYOUTS = {
     "parts": (table("Year,Month,Day,Hour,Minute,Precip mm", "{t:%Y,%m,%d,%H},{t.minute},{v}"), {}),
     "HHMM": (table("date,time,rain_mm", "{t:%Y-%m-%d,%H%M},{v}"), {}),
     "dates at midnight": (table("Date,Time,Rain mm", "{t:%Y-%m-%d 00:00:00,%H:%M},{v}"), {}),
+    "dates at 12 AM": (table("Date,Time,Rain mm", "{t:%m/%d/%Y} 12:00:00 AM,{t:%H:%M},{v}"), {}),
+    "named months beside times": (table("date,time,rain_mm", "{t:%d %b %Y,%H:%M},{v}"), {}),
+    "day numbers beside times": (table("date,time,rain_mm", "45456,{t:%H:%M},{v}"), {}),
+    "compact, with seconds": (table("time,rain_mm", "{t:%Y%m%dT%H%M%S},{v}"), {}),
+    "DWD, saved again": (table("RWS_10;MESS_DATUM;QN", "{v};{t:%Y%m%d%H%M}.0;3"), {"timezone": "+05"}),
+    "HOBO with semicolons": (
+        table("Plot Title: a\n#;Date Time, GMT+00:00;Rain, mm (LGR S/N: 1, SEN S/N: 2)", "1;" + ISO + ";{v}"),
+        {},
+    ),
+    "a wrong zone, overruled": (table("time (UTC+01:00),rain_mm", ISO + ",{v}"), {"force_timezone": "UTC"}),
+    "thousands in a counter": (
+        table(
+            "time;cumulative_rain_mm",
+            ISO + ";{v}",
+            ("999,9", "1.000,1", "1 000,1", "1,001.5"),
+            [0, 5, 10, 15],
+        ),
+        {},
+    ),
+    "thousands in a count": (
+        table("time;tip_counter", ISO + ";{v}", ("999", "1,000", "1,000", "1,007"), [0, 5, 10, 15]),
+        {"unit": "tips", "tip_mm": "0.2"},
+    ),
+    "one name in two cases": (
+        table("time,station,rain_mm", ISO + ",{v}", ("A,0.2", "a,0", "A,1.4", "b,3"), [5, 10, 15, 15]),
+        {},
+    ),
     "both ends": (table("start,end,rain_mm", "{t:%Y-%m-%d} 00:01," + ISO + ",{v}"), {}),
     "starts": (table("start,rain_mm", ISO + ",{v}", minutes=[0, 5, 10]), {}),
     "depth beside rate": (table("time,rain_rate_mm_h,rain_mm,rain_flag", ISO + ",9,{v},1"), {}),
@@ -128,6 +155,7 @@ def test_every_layout_gives_the_same_rain(tmp_path, layout):
         (table("time,b,c", ISO + ",{v},0"), "none called a"),
         (table("time,tips", ISO + ",{v}", (1, 0, 7)), "`tip_mm`"),
         (table("", ISO), "`tip_mm`"),
+        ("date,rain_mm\n13 Jun 2024,1\n14 Jun 2024,0", "`stamp`"),
         (table("time,rain_total_mm", ISO + ",{v}", (1, 2, 2)), "`kind`"),
         (table("time,rain (0.1 mm)", ISO + ",{v}"), "fractions"),
         (table("", "RG1 {t:%Y %m %d %H %M} {v}"), "`unit`"),
@@ -293,3 +321,11 @@ def test_a_damaged_log_gives_a_sound_record_or_a_reason(tmp_path_factory, layout
 def test_a_damaged_container_is_skipped_with_the_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     assert cause in read(tmp_path)[1][0].reason
+
+
+def test_a_forced_zone_beside_a_recorder_is_the_recorders(tmp_path):
+    (tmp_path / "a.csv").write_text(table("time (UTC),rain_mm", ISO + ",{v}"))
+    record, _ = read_gauge(
+        Station(name="a", lon=0, lat=0, audio=tmp_path, gauge=tmp_path, force_timezone="+05")
+    )
+    assert wet_rows(record) == [(0, 5, 0.2), (10, 15, 1.4)]

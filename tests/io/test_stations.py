@@ -47,6 +47,28 @@ def test_excluded_dates_are_whole_local_days(read):
 
 
 @pytest.mark.parametrize(
+    "day",
+    [
+        "20.04.2024",
+        "4/20/2024",
+        "20 Apr 2024",
+        "45402",
+        "2024-04-20 00:00:00",
+        "20/04/2024 - 20/04/2024",
+        "20.04.2024 00:00/21.04.2024 00:00",
+    ],
+)
+def test_an_excluded_day_may_be_as_a_spreadsheet_retypes_it(read, day):
+    (station,) = read(f"station,lon,lat,timezone,exclude\na,1,2,UTC,{day}\n", need_files=False)
+    assert station.exclude == (tuple(datetime(2024, 4, d, tzinfo=UTC).timestamp() for d in (20, 21)),)
+
+
+def test_an_excluded_day_with_two_readings_is_refused(read):
+    with pytest.raises(RainmapError, match="year first"):
+        read("station,lon,lat,timezone,exclude\na,1,2,UTC,04.05.2024\n", need_files=False)
+
+
+@pytest.mark.parametrize(
     ("row", "cause"),
     [
         ("a,1,2,cards,,", "same name"),

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rainmap.core.errors import RainmapError
-from rainmap.io.tables import TEXT, parse_numbers, read_table
+from rainmap.io.tables import TEXT, parse_number, parse_numbers, read_table
 
 CLEAN = "station,lon\n007,1.5\nNA,2\n"
 
@@ -68,6 +68,18 @@ def test_numbers_are_told_from_blanks_and_from_faults():
     numbers, unreadable = parse_numbers(cells, unit="mm")
     np.testing.assert_array_equal(numbers, [1.5, 0.2, -3, 4] + [np.nan] * 4)
     assert unreadable.tolist() == [False] * 6 + [True] * 2
+
+
+@given(st.integers(1000, 10**9), st.sampled_from([",.", ".,", " ,", "\xa0,", "'."]))
+def test_thousands_separators_are_dropped_where_they_cannot_be_decimal_marks(whole, marks):
+    assert parse_number(f"{whole:,}.25".translate(str.maketrans(",.", marks))) == whole + 0.25
+    assert [parse_number(text) for text in ("1,016", "1.016", "1,016,000", "1 016")] == [
+        1.016,
+        1.016,
+        1016000,
+        1016,
+    ]
+    assert np.isnan(parse_number("1,2,3"))
 
 
 @given(st.binary(max_size=80) | st.text('a1,;"\n\r\t #', max_size=40).map(lambda text: CLEAN + text))
