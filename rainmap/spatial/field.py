@@ -13,13 +13,14 @@ from rainmap.spatial import drift
 from rainmap.spatial.fit import MapFit
 from rainmap.spatial.instruments import Instruments
 from rainmap.spatial.members import Waves, fade_steps
-from rainmap.spatial.methods import ByDistance, Method, Ordinary, cached_runs
+from rainmap.spatial.methods import ByDistance, Method, Ordinary
 from rainmap.spatial.motion import Tracker, tracker_for
 from rainmap.spatial.readings import Readings
 from rainmap.spatial.silence import patterns
 from rainmap.spatial.spacetime import SpaceTime
 from rainmap.spatial.spread import Errors, station_statistics
 from rainmap.spatial.targets import Targets
+from rainmap.spatial.tiling import cached_runs
 from rainmap.spatial.variogram import MIN_STATIONS
 
 QUANTILES = ("rainfall_p05", "rainfall_p95")

@@ -1,8 +1,7 @@
 """The ways to get from readings to targets. Each maps several layers of values with the same weights."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import zip_longest
 from typing import Protocol
 
 import numpy as np
@@ -13,10 +12,9 @@ from rainmap.spatial.kriging import OrdinaryKriging
 from rainmap.spatial.readings import Readings
 from rainmap.spatial.silence import patterns
 from rainmap.spatial.targets import Targets
+from rainmap.spatial.tiling import Tiled, batches
 from rainmap.spatial.variogram import Variogram, distances_m
 
-_BATCH_VALUES, _MIN_BATCH_STEPS = 2**21, 8
-_CACHED_VALUES, _TILE_VALUES, _KEPT_VALUES = 2**15, 2**19, 2**26
 _RANKS = 4  # Of the stations nearest to each target, which are kept.
 
 # For runs of the steps in turn: estimates by (layer, step, target), not clipped, and variances by (step, target).
@@ -27,37 +25,6 @@ class Method(Protocol):
     """`layers` are (layer, time, instrument), row for row with `readings`. NaN in the first marks a gap."""
 
     def predict(self, readings: Readings, layers: np.ndarray, rows: np.ndarray) -> Predictions: ...
-
-
-def batches(n_steps: int, n_values: int) -> Iterator[slice]:
-    size = max(_MIN_BATCH_STEPS, _BATCH_VALUES // n_values)
-    return (slice(first, first + size) for first in range(0, n_steps, size))
-
-
-def cached_runs(n_steps: int, n_targets: int) -> Iterator[slice]:
-    """Runs of steps that stay in the processor's cache from one pass over their values to the next."""
-    size = max(1, _CACHED_VALUES // n_targets)
-    return (slice(first, first + size) for first in range(0, n_steps, size))
-
-
-def tiles(n_targets: int, n_readings: int) -> list[slice]:
-    width = max(256, _TILE_VALUES // n_readings)
-    return [slice(first, first + width) for first in range(0, n_targets, width)]
-
-
-class Tiled:
-    """A (reading, target) array that `make` gives for a slice of the targets. It is kept if there is room."""
-
-    def __init__(self, make: Callable[[slice], np.ndarray], n_readings: int, n_targets: int) -> None:
-        self._make, self._tiles, self._n_targets = make, tiles(n_targets, n_readings), n_targets
-        self._kept = [make(tile) for tile in self._tiles if tile.start * n_readings < _KEPT_VALUES]
-
-    def weighted(self, rows: np.ndarray) -> np.ndarray:
-        """The product of (row, reading) and the array."""
-        product = np.empty((len(rows), self._n_targets), np.float32)
-        for tile, kept in zip_longest(self._tiles, self._kept):
-            np.matmul(rows, self._make(tile) if kept is None else kept, out=product[:, tile])
-        return product
 
 
 class Ordinary:

@@ -6,12 +6,13 @@ import numpy as np
 
 from rainmap.spatial.fit import MapFit
 from rainmap.spatial.instruments import Instruments
-from rainmap.spatial.methods import Predictions, Tiled, batches, cached_runs, tiles
+from rainmap.spatial.methods import Predictions
 from rainmap.spatial.motion import Tracker
 from rainmap.spatial.readings import Readings
 from rainmap.spatial.system import Correlation, System
 from rainmap.spatial.taps import TapReadings, tap_means
 from rainmap.spatial.targets import CoarseNodes, Targets
+from rainmap.spatial.tiling import Tiled, batches, cached_runs, tiles
 from rainmap.spatial.variogram import spacing_m
 
 _PROBES = 400

@@ -17,7 +17,8 @@ _CLASS_EDGES_MM_H = (0.1, 0.5, 2, 5, 10, 25, 60)
 _MIN_ERRORS, _MIN_CLASS_ERRORS = 400, 80
 _MIN_DEVIATION = 0.1  # As a share of the mean: stations that happen to agree do not make a map exact.
 _MAX_VARIATION = 2.0
-_NORMAL_SCORES = np.linspace(-3, 3, 25)  # Of the quantiles that are kept.
+_WIDEST_SCORE = 3.0
+_NORMAL_SCORES = np.linspace(-_WIDEST_SCORE, _WIDEST_SCORE, 25)  # Of the quantiles that are kept.
 
 
 def error_scale(rate: np.ndarray, variance: np.ndarray, mean_rate: np.ndarray) -> np.ndarray:
@@ -133,8 +134,9 @@ class Errors:
             log_variance = np.log1p(variation**2)
             return self.depth * np.exp(np.sqrt(log_variance) * scores - log_variance / 2)
         scale, bins, quantiles = *self.table[:2], self.table[2][2:]
-        last, bins = len(quantiles) - 1, np.minimum(bins, quantiles.shape[1] - 1)
-        place = np.clip((scores - _NORMAL_SCORES[0]) / np.ptp(_NORMAL_SCORES) * last, 0, last - 1e-3)
-        below = place.astype(np.intp)
-        low, high = quantiles[below, bins], quantiles[below + 1, bins]
-        return np.maximum(self.depth + scale * (low + (place - below) * (high - low)), 0)
+        last, width = len(quantiles) - 1, quantiles.shape[1]
+        place = np.clip((scores + _WIDEST_SCORE) * (last / 2 / _WIDEST_SCORE), 0, last - 1e-3)
+        below = np.floor(place)
+        index = below.astype(np.intp) * width + np.minimum(bins, width - 1)
+        drawn = quantiles.take(index) + (place - below) * np.diff(quantiles, axis=0).take(index)
+        return np.maximum(self.depth + scale * drawn, 0)

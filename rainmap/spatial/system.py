@@ -12,11 +12,11 @@ from scipy.linalg import blas, lapack
 
 from rainmap.spatial.silence import Silence
 from rainmap.spatial.taps import TapReadings
+from rainmap.spatial.tiling import cached_runs
 from rainmap.spatial.variogram import Variogram
 
 _MEAN_VARIANCE = 1e3  # Not quite infinite, so that a tap may be silent altogether.
 _FARTHEST = 40.0  # In ranges. Beyond it single precision would slow down on subnormal numbers.
-_CACHED_VALUES = 2**16  # What stays in the processor's cache from one pass to the next.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +36,9 @@ class Correlation:
 def _correlations(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Between scaled coordinates. Without its third row, `other` is at no lag."""
     result = np.empty((one.shape[1], other.shape[1]), np.float32)
-    height = max(1, _CACHED_VALUES // other.shape[1])
-    for first in range(0, len(result), height):
-        x, y, lag = one[:, first : first + height, None]
-        apart = np.subtract(x, other[0], out=result[first : first + height])
+    for rows in cached_runs(*result.shape):
+        x, y, lag = one[:, rows, None]
+        apart = np.subtract(x, other[0], out=result[rows])
         part = y - other[1]
         np.square(apart, out=apart)
         apart += np.square(part, out=part)

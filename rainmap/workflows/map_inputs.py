@@ -15,6 +15,7 @@ from pyproj import CRS
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike
 from rainmap.core.units import format_duration, parse_interval_s
+from rainmap.core.wording import some_of
 from rainmap.io.grids import read_grid
 from rainmap.io.netcdf import edges_of
 from rainmap.io.radar import Radar, open_radar
@@ -179,10 +180,9 @@ def map_inputs(
 def _placed(series: xr.Dataset) -> xr.Dataset:
     placed = np.isfinite(series["lon"].values + series["lat"].values)
     names = [str(name) for name in series["station"].values[~placed]]
-    listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
     if not placed.any():
         raise RainmapError(
-            f"No station of the series has a position ({listed}). "
+            f"No station of the series has a position ({some_of(names)}). "
             "Give --stations a table with these names and the columns station, lon and lat."
         )
     if placed.sum() > MAX_STATIONS:
@@ -190,5 +190,5 @@ def _placed(series: xr.Dataset) -> xr.Dataset:
             f"The series has {placed.sum():,} stations, and the limit is {MAX_STATIONS:,}. Map it by region."
         )
     if names:
-        logger.warning("Left out for want of a position: %s. Give them one with --stations.", listed)
+        logger.warning("Left out for want of a position: %s. Give them one with --stations.", some_of(names))
     return series.isel(station=placed) if names else series

@@ -112,6 +112,13 @@ def test_a_fit_that_follows_storms_still_maps_one_station(mapped):
     np.testing.assert_allclose(grid["rainfall"][:, 5, 5], RAIN[:, 0], rtol=2e-5)
 
 
+def test_at_a_station_the_map_is_its_reading(mapped, tmp_path):
+    series = network(RAIN + 1)  # Wet everywhere, so that nothing is clipped.
+    series[["lon", "lat"]].to_dataframe().to_csv(tmp_path / "places.csv")
+    found = rainmap.grid(series, fit=read_fit(mapped), points=tmp_path / "places.csv")
+    np.testing.assert_allclose(found["rainfall"], RAIN + 1, atol=1e-3)
+
+
 def test_a_fit_is_stored_with_its_cells_in_the_released_form(mapped):
     extent = {
         "crs": "EPSG:32631",
