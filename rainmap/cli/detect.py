@@ -25,7 +25,5 @@ def detect(
     if out is None:
         typer.echo(as_csv(table), nl=False)
     rainy = table.groupby("file")["rain"].mean() >= 0.5
-    note(
-        f"Rain in {table['rain'].sum():,} of {table['rain'].count():,} frames, "
-        f"and in half or more of {rainy.sum():,} of {len(rainy):,} files."
-    )
+    note(f"Frames with rain: {table['rain'].sum():,} of {table['rain'].count():,}.")
+    note(f"Files with rain for half the time or more: {rainy.sum():,} of {len(rainy):,}.")

@@ -55,6 +55,6 @@ def train(
 
     scores = train(**given)
     if len(scores):
-        note("Scores on the test part, in mm/h:")
+        note("Scores on the test part, in mm/h. Read 5min first: a bucket's steps swamp single minutes.")
         typer.echo(format_table(scores))
     note(f"Wrote {out}; its CARD.md gives the data and the limits. Use it as: --model {out}")

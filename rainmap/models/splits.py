@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rainmap.core.errors import RainmapError
+from rainmap.core.wording import counted
 from rainmap.models.training import TEST, Examples, Trainer
 from rainmap.series.events import event_blocks, split_at_random, split_blocks
 from rainmap.series.metrics import WET_MM_H
@@ -46,7 +47,7 @@ def split_by_event(
             0  # Keeps the dry weather before and after together, on the training side.
         )
         description = (
-            f"The record holds {n_events} event{'s' * (n_events > 1)}, and a split by event needs {len(shares)}. "
+            f"The record holds {counted(n_events, 'event')}, and a split by event needs {len(shares)}. "
             "It was cut into stretches of time instead, so the scores are optimistic."
         )
     blocks, part = examples.block.copy(), np.full(len(examples.part), TEST)

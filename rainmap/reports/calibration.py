@@ -1,5 +1,6 @@
 """A calibration in words and as a table."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +9,12 @@ import pandas as pd
 from rainmap.core.calibration import Calibration, Period, StationCalibration
 from rainmap.core.time import format_instant
 from rainmap.core.units import Z90
+from rainmap.core.wording import some_of
+
+_WRONG_ZONE = (
+    " One of the two has a wrong time zone. If it is the gauge, as when a logger ran on summer time, all times are "
+    "now off: mend its `timezone`, or set `force_timezone` on a row that holds the gauge alone."
+)
 
 
 def station_findings(station: StationCalibration) -> Iterator[str]:
@@ -15,9 +22,9 @@ def station_findings(station: StationCalibration) -> Iterator[str]:
     clock = station.clock
     if clock.offset_s or clock.drift_s_per_day:
         drift = f", drifting by {-clock.drift_s_per_day:+.0f} s a day" if clock.drift_s_per_day else ""
-        zone = " Check its `timezone`." if abs(clock.offset_s) >= 3000 else ""
+        zone = _WRONG_ZONE if abs(clock.offset_s) >= 3000 else ""
         side = "behind" if clock.offset_s > 0 else "ahead of"
-        yield f"Its clock is {abs(clock.offset_s) / 60:.0f} min {side} the gauge's{drift}; this was corrected.{zone}"
+        yield f"Its clock is {abs(clock.offset_s) / 60:.0f} min {side} the gauge's{drift}; its sound was moved.{zone}"
     for period in station.periods[1:]:
         outcome = (
             "no gauge has checked it since, so it is flagged"
@@ -31,10 +38,13 @@ def station_findings(station: StationCalibration) -> Iterator[str]:
 
 
 def findings(calibration: Calibration) -> list[str]:
+    """Each finding once, with the stations that share it."""
+    names_by_text = defaultdict(list)
+    for name, station in calibration.stations.items():
+        for text in station_findings(station):
+            names_by_text[text].append(name)
     return [
-        f"Station {name}: {text}"
-        for name, station in calibration.stations.items()
-        for text in station_findings(station)
+        f"Station{'s' * (len(names) > 1)} {some_of(names)}: {text}" for text, names in names_by_text.items()
     ]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rainmap.core.wording import counted
 from rainmap.series.scoring import Paired, score_rows
 
 BASELINE = "loudness baseline"
@@ -68,9 +69,10 @@ def verdict(check: Check) -> dict[str, Any]:
             if nse >= 0.5 and abs(volume) <= 0.3
             else "poor"
         )
+        amount = f"{abs(volume):.0%} too {'much' if volume > 0 else 'little'} rain"
         reason = (
-            f"NSE {nse:.2f} at {interval_s // 60} min, and {abs(volume):.0%} too {'much' if volume > 0 else 'little'} "
-            f"rain; the gauge had {rain_mm:.0f} mm in {n_events} event{'s' * (n_events != 1)} ({protocol})."
+            f"NSE {nse:.2f} at {interval_s // 60} min, and {amount if abs(volume) > 0.005 else 'the right total'}; "
+            f"the gauge had {rain_mm:.0f} mm in {counted(n_events, 'event')} ({protocol})."
         )
         advice += _advice(check, grade, protocol, scores, n_events)
     if protocol == "in sample":

@@ -5,6 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from rainmap.core.flags import Flag
+from rainmap.core.wording import counted
 
 
 def station_summary(series: xr.Dataset) -> pd.DataFrame:
@@ -34,7 +35,9 @@ def period_summary(series: xr.Dataset) -> str:
     """The series' period, and how to cut off a long blank, such as one that follows a test in the office."""
     edges = np.append(series["time_bnds"].values[:, 0], series["time"].values[-1]).astype("datetime64[m]")
     n_steps, n_stations = series["rainfall"].shape
-    text = f"{n_steps:,} intervals at {n_stations:,} station{'s' * (n_stations != 1)}, {edges[0]} to {edges[-1]} UTC."
+    text = (
+        f"{counted(n_steps, 'interval')} at {counted(n_stations, 'station')}, {edges[0]} to {edges[-1]} UTC."
+    )
     is_known = np.zeros(n_steps, bool)
     for index in range(n_stations):
         is_known |= np.isfinite(series["rainfall"].values[:, index])

@@ -1,5 +1,6 @@
 """The whole chain on a small simulated network."""
 
+import logging
 from pathlib import Path
 
 import xarray as xr
@@ -10,6 +11,8 @@ from rainmap.reports.demo import map_beside_truth
 from rainmap.workflows.estimate import estimate
 from rainmap.workflows.grid import grid
 from rainmap.workflows.simulate import simulate
+
+logger = logging.getLogger(__name__)
 
 _RECIPE = """\
 # The demo's steps as a recipe, with a report, a picture and an export: rainmap run pipeline.toml
@@ -64,6 +67,8 @@ def demo(folder: PathLike = "rainmap-demo", *, workers: int | None = None) -> xr
         read_grid(folder / "truth_grid.nc") as truth,
     ):
         field.load()
+        totals_mm = (float(rain["rainfall"].mean(("x", "y")).sum()) for rain in (field, truth))
+        logger.info("Mapped %.1f mm over the area; the simulated truth is %.1f mm.", *totals_mm)
         with written_whole(folder / "demo.png") as draft:
             map_beside_truth(field, truth, series).savefig(draft, dpi=110)
     return field

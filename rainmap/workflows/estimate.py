@@ -170,7 +170,7 @@ def _advise_on_interval(inventory: Inventory, interval_s: int) -> None:
         if len(found) > 2:
             period_s = float(np.median(np.diff(found.start_s)))
             length_s = float(np.median(found.duration_s))
-            if 1.5 * math.ceil(length_s / interval_s - 0.01) * interval_s < period_s:
+            if 1.5 * max(math.ceil(length_s / interval_s - 0.01), 1) * interval_s < period_s:
                 sparse[station.name] = period_s
     if sparse:
         name = max(sparse, key=sparse.__getitem__)

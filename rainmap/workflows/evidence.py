@@ -14,6 +14,7 @@ from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.progress import progress
 from rainmap.core.stations import FileReport, GaugeRecord, Recording, Station
+from rainmap.core.wording import counted, some_of
 from rainmap.io.cache import cache_folder
 from rainmap.io.gauges import read_gauge
 from rainmap.io.packed_recordings import PackedRecordings, packed
@@ -27,7 +28,6 @@ from rainmap.workflows.scratch import stowed
 
 logger = logging.getLogger(__name__)
 
-_PATHS_SHOWN = 5
 _TRIAL_S = 1.0
 
 
@@ -174,9 +174,7 @@ def log_reports(reports: Sequence[FileReport]) -> None:
     for report in reports:
         by_reason[report.outcome, report.reason].append(report.path)
     for (outcome, reason), paths in by_reason.items():
-        more = f" and {len(paths) - _PATHS_SHOWN:,} more" if len(paths) > _PATHS_SHOWN else ""
-        verb = "Skipped " * (outcome == "skipped")
-        logger.warning("%s%s%s: %s", verb, ", ".join(map(str, paths[:_PATHS_SHOWN])), more, reason)
+        logger.warning("%s%s: %s", "Skipped " * (outcome == "skipped"), some_of(paths), reason)
 
 
 def report_files(inventory: Inventory, reports: Sequence[FileReport]) -> None:
@@ -190,7 +188,7 @@ def report_files(inventory: Inventory, reports: Sequence[FileReport]) -> None:
     gauges = sum(map(bool, inventory.gauges))
     logger.info(
         "Files: %s and %s used, %s warned, %s skipped.",
-        f"{used:,} recording{'s' * (used != 1)}",
-        f"{gauges:,} gauge{'s' * (gauges != 1)}",
+        counted(used, "recording"),
+        counted(gauges, "gauge"),
         *(f"{len(paths):,}" for paths in (warned, skipped)),
     )

@@ -13,6 +13,7 @@ from rainmap.core.progress import progress
 from rainmap.core.stations import GaugeRecord, Station
 from rainmap.core.time import format_instant
 from rainmap.core.units import DAY_S
+from rainmap.core.wording import some_of
 from rainmap.io.calibrations import read_calibration
 from rainmap.models.estimator import Estimator
 from rainmap.models.rates import model_alone, on_time, slot_rates
@@ -27,7 +28,6 @@ logger = logging.getLogger(__name__)
 METHODS = ("auto", "none", "rotation")
 _REACH_M = 30_000.0
 _MOST_REFERENCES = 4
-_NAMES_SHOWN = 5
 
 
 def read_choice(choice: PathLike | Calibration, model: Estimator) -> str | Calibration:
@@ -119,8 +119,7 @@ def _explain_shortfalls(evidence: Sequence[Evidence], fitted: Mapping[str, Stati
             nearest = found if found.station.gauge else gauged[int(apart_m.argmin())]
             names_by_reason[_shortfall(found.slots, nearest, apart_m.min())].append(found.station.name)
     for reason, names in names_by_reason.items():
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-        logger.warning("Calibration of %s%s: %s", ", ".join(names[:_NAMES_SHOWN]), more, reason)
+        logger.warning("Calibration of %s: %s", some_of(names), reason)
 
 
 def _shortfall(slots: Slots, nearest: Evidence, apart_m: float) -> str:

@@ -12,6 +12,7 @@ from rainmap.core.files import PathLike, written_whole
 from rainmap.core.provenance import provenance
 from rainmap.core.time import format_instant
 from rainmap.core.units import parse_duration_s, parse_length_m
+from rainmap.core.wording import counted
 from rainmap.io.cache import cache_folder
 from rainmap.io.recordings import list_audio_files
 from rainmap.io.stations import read_stations
@@ -179,7 +180,7 @@ def _description(
     """What is known of the model before it is trained."""
     time_s = split.examples.frames["start_s"][split.examples.station >= 0]
     period = f"{format_instant(time_s.min())[:10]} to {format_instant(time_s.max())[:10]}"
-    trained_on = f"the recordings and gauges of {len(pairs):,} station{'s' * (len(pairs) > 1)}, {period}"
+    trained_on = f"the recordings and gauges of {counted(len(pairs), 'station')}, {period}"
     if method == "default":
         trained_on += ", starting from the shipped model"
     sensors = {pair.station.sensor for pair in pairs}

@@ -210,3 +210,11 @@ def test_a_stray_early_clip_is_pointed_out_with_the_start_that_drops_it(field, c
     said = cli("estimate", "--stations", field.table(), "--out", field.folder / "series.nc").stderr
     assert "242 intervals at 1 station, 2024-06-01T08:00 to 2024-06-01T12:02 UTC" in said
     assert "--start 2024-06-01T12:00" in said
+
+
+@pytest.mark.parametrize(("interval", "is_advised"), [("1min", True), ("10min", False)])
+def test_a_longer_interval_is_advised_only_if_the_schedule_needs_it(field, caplog, interval, is_advised):
+    for clock in ("120000", "121000", "122000", "123000"):
+        field.write(clock, field.sound(5, seconds=5))
+    rainmap.estimate(field.table(), interval=interval)
+    assert ("Use --interval 10min" in caplog.text) == is_advised

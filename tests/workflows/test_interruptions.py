@@ -17,11 +17,15 @@ from rainmap.core import files
 from rainmap.series.slots import Slots
 from rainmap.workflows import listening, scratch
 
-# Dies as by a kill, with no clean-up, just before the given rename of a finished draft.
+# Dies as by a kill, with no clean-up: halfway through the given cache entry, or else before the output's rename.
 DYING = """
 import itertools, os, pathlib, sys, rainmap
-count, rename = itertools.count(1), pathlib.Path.replace
-pathlib.Path.replace = lambda *paths: os._exit(9) if next(count) == int(sys.argv[1]) else rename(*paths)
+count, write = itertools.count(1), pathlib.Path.write_bytes
+def cut_short(path, data):
+    write(path, data[: len(data) // 2])
+    os._exit(9)
+pathlib.Path.write_bytes = lambda *given: (cut_short if next(count) == int(sys.argv[1]) else write)(*given)
+pathlib.Path.replace = lambda *paths: os._exit(9)
 rainmap.estimate("stations.csv", cache="cache", out="series.nc")
 """
 # Stops for good once the first batch is back.
@@ -43,9 +47,9 @@ def test_killed_runs_resume_to_the_same_series_and_leave_no_litter(field, tmp_pa
     field.minutes([0, 5, 20, 40])
     whole = rainmap.estimate(field.table())
     # In the third cache entry, then in the output, twice.
-    for rename, entries in ((3, 2), (3, 4), (1, 4)):
-        assert subprocess.run([sys.executable, "-c", DYING, str(rename)], cwd=tmp_path).returncode == 9
-        assert len(drafts(tmp_path)) == 1
+    for entry, entries, left in ((3, 3, 0), (3, 4, 1), (1, 4, 1)):
+        assert subprocess.run([sys.executable, "-c", DYING, str(entry)], cwd=tmp_path).returncode == 9
+        assert len(drafts(tmp_path)) == left
         assert len(list(tmp_path.glob("cache/*/[!.]*"))) == entries
         assert not (tmp_path / "series.nc").exists()
     monkeypatch.setattr(listening, "open_audio", lambda path: pytest.fail(f"{path} is decoded again."))
