@@ -6,13 +6,14 @@ import math
 from typing import Any
 
 import jinja2
+import matplotlib
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 
 def _embedded(figure: Figure) -> str:
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=90)
+    figure.savefig(picture, format="png", dpi=90, pil_kwargs={"compress_level": 3})
     return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
 
 
@@ -35,4 +36,6 @@ def render(template: str, **values: Any) -> str:
         loader=jinja2.PackageLoader("rainmap.reports"), autoescape=True, trim_blocks=True
     )
     environment.filters |= {"embedded": _embedded, "number": _number, "with_code": _with_code}
-    return environment.get_template(template).render(**values)
+    # Figures are made as the page needs them. A stated height spares measuring every label to place a title.
+    with matplotlib.rc_context({"axes.titley": 1.0}):
+        return environment.get_template(template).render(**values)

@@ -1,4 +1,4 @@
-"""The pictures of a validation report."""
+"""The pictures of a validation report. Margins are fixed, since fitting them takes as long as drawing."""
 
 from typing import Any
 
@@ -30,25 +30,31 @@ def _lines(check: Check) -> list[tuple[str, dict[int, Paired], dict[str, Any]]]:
 
 def station_figure(check: Check) -> Figure:
     """Hyetographs of the two wettest events, the cumulative depth, and parity and detection."""
-    figure = Figure(figsize=(12, 6.4), layout="constrained")
-    rows = figure.add_gridspec(2, 1)
-    upper, lower = (figure.add_subfigure(rows[index]) for index in range(2))
+    figure = Figure(figsize=(12, 6.4))
+    rows = figure.add_gridspec(2, 1, left=0.06, right=0.99, bottom=0.08, top=0.95, hspace=0.36)
     sizes = list(check.headline)
     interval_s = next((size for size in sizes if size >= 300), sizes[-1])
     headline = check.headline[interval_s].both_known
     events, index = np.unique(headline.event, return_inverse=True)
     depth = np.bincount(index, headline.observed, len(events))
     wettest = sorted(events[i] for i in np.argsort(-depth)[:2] if depth[i] > 0)
-    *event_axes, total_axes = upper.subplots(1, len(wettest) + 1, squeeze=False)[0]
+    *event_axes, total_axes = rows[0].subgridspec(1, len(wettest) + 1, wspace=0.2).subplots(squeeze=False)[0]
     for axes, start_s in zip(event_axes, wettest, strict=True):
         _hyetograph(axes, check, interval_s, start_s)
     _cumulative(total_axes, check, interval_s)
 
-    *parity_axes, confusion_axes = lower.subplots(1, len(shown := [s for s in sizes if s != 600][:3]) + 1)
+    shown = [size for size in sizes if size != 600][:3]
+    *parity_axes, confusion_axes = rows[1].subgridspec(1, len(shown) + 1, wspace=0.36).subplots()
     for axes, size in zip(parity_axes, shown, strict=True):
         _parity(axes, check.headline[size].both_known, size)
     _confusion(confusion_axes, headline.rows(~headline.undecided), interval_s)
     return figure
+
+
+def _bars(axes: Axes, middle: np.ndarray, height: np.ndarray, width: float) -> None:
+    """The gauge's rain as one shape, which is drawn far sooner than a patch for each bar."""
+    sides = (middle[:, None] + width / 2 * np.array([-1, -1, 1, 1])).ravel()
+    axes.fill_between(sides, np.outer(height, [0, 1, 1, 0]).ravel(), color="0.84", lw=0, label="gauge")
 
 
 def _hyetograph(axes: Axes, check: Check, interval_s: int, start_s: float) -> None:
@@ -56,7 +62,7 @@ def _hyetograph(axes: Axes, check: Check, interval_s: int, start_s: float) -> No
         return (paired.end_s - interval_s / 2 - start_s) / 60
 
     gauged = check.headline[interval_s].rows(check.headline[interval_s].event == start_s)
-    axes.bar(minutes(gauged), gauged.observed, interval_s / 60, color="0.82", edgecolor="white")
+    _bars(axes, minutes(gauged), gauged.observed, interval_s / 60)
     for _, paired, style in _lines(check):
         event = paired[interval_s].rows(paired[interval_s].event == start_s)
         axes.plot(minutes(event), event.estimated, **style)
@@ -112,8 +118,15 @@ def sound_figure(check: Check) -> Figure | None:
     """The spectrum by class of rain, and the noisiest event before and after denoising."""
     if not (n_panels := bool(check.spectra_db) + bool(check.denoising)):
         return None
-    figure = Figure(figsize=(12, 3.2), layout="constrained")
-    panels = list(figure.subplots(1, n_panels, squeeze=False)[0])
+    figure = Figure(figsize=(12, 3.2))
+    margins = {
+        "left": 0.06,
+        "right": 0.99 if check.denoising else 0.85,
+        "bottom": 0.15,
+        "top": 0.9,
+        "wspace": 0.55,
+    }
+    panels = list(figure.subplots(1, n_panels, squeeze=False, gridspec_kw=margins)[0])
     if check.spectra_db:
         axes = panels.pop(0)
         shades = {
@@ -131,18 +144,22 @@ def sound_figure(check: Check) -> Figure | None:
                 label=name.replace("from_60", "from 60 mm/h"),
             )
         axes.set(title="Spectrum by the gauge's intensity", xlabel="Hz", ylabel="dB re full scale, per Hz")
+        axes.minorticks_off()
+        ticks_hz = [hz for hz in (100, 300, 1000, 3000, 10_000) if hz < axes.get_xlim()[1]]
+        axes.set_xticks(ticks_hz, [f"{hz:,}" for hz in ticks_hz])
         axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     if found := check.denoising:
         axes, minutes = panels.pop(0), (found["start_s"] - found["start_s"][0]) / 60
-        axes.bar(minutes, found["gauge"], 1, color="0.85", label="gauge")
+        _bars(axes, minutes, found["gauge"], 1)
         axes.plot(minutes, found["before"], color=_OTHERS[0], lw=1, label="all sound taken for rain")
         axes.plot(minutes, found["after"], color=_OURS, label="denoised")
         axes.set(
             title=f"Noisiest rain, from {format_instant(found['start_s'][0])[:16].replace('T', ' ')} UTC",
             xlabel="minutes",
             ylabel="mm/h",
+            ylim=(0, 1.18 * axes.get_ylim()[1]),
         )
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="upper center", ncols=3, fontsize="small", columnspacing=1)
     return figure
 
 
