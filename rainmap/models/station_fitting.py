@@ -32,7 +32,7 @@ def fit_station(
     slots = slots.rows(slots.heard_s > 0)
 
     changes = floor_changes(slots) if model.signal_is_power else []
-    _, judged = _judged(slots, model, changes, witness)
+    soundscapes, judged = _judged(slots, model, changes, witness)
     wet = np.concatenate([part.hearing.wet for part in judged])
     above_floor_db = np.concatenate([part.hearing.above_floor_db for part in judged])
     deaf = deaf_periods(slots, wet, above_floor_db, changes, references) if model.signal_is_power else []
@@ -43,10 +43,12 @@ def fit_station(
     changes = sorted(
         {float(slots.start_s[i]) for i in np.searchsorted(slots.start_s, changes) if 0 < i < len(slots)}
     )
+    if deaf or changes != [part.slots.start_s[0] for part in judged[1:]]:
+        soundscapes, judged = _judged(slots, model, changes, witness)
 
     periods = [
         _fit_period(part, soundscape, model, references, rotation)
-        for soundscape, part in zip(*_judged(slots, model, changes, witness), strict=True)
+        for soundscape, part in zip(soundscapes, judged, strict=True)
     ]
     return StationCalibration(clock=clock, periods=_carried_over(periods, model), deaf=deaf)
 

@@ -18,9 +18,10 @@ def loudness_rates(start_s: np.ndarray, mean_square: np.ndarray, gauge: GaugeRec
     if not gauged_mm[paired].any() or not excess.any():
         return np.full(len(start_s), np.nan)
     excess, hours = excess / excess.max(), (np.diff(edges) / 3600)[paired] / count[paired]
-    fits = []
+    fits, loud = [], excess > 0
+    loud_window, log_excess = window[loud], np.log(excess[loud])
     for exponent in _EXPONENTS:
-        depth = np.bincount(window, excess**exponent, len(count))[paired] * hours
+        depth = np.bincount(loud_window, np.exp(exponent * log_excess), len(count))[paired] * hours
         scale = depth @ gauged_mm[paired] / max(depth @ depth, 1e-300)
         fits.append((np.sum((scale * depth - gauged_mm[paired]) ** 2), scale, exponent))
     _, scale, exponent = min(fits)

@@ -49,7 +49,7 @@ def calibrate(
     evidence = gather(
         take_inventory(rows, parse_period_s(start, end)), estimator, cache=cache, workers=workers
     )
-    fitted = calibrate_network(evidence, estimator, method.lower())
+    fitted = calibrate_network(evidence, estimator, method.lower(), workers=workers)
     if not fitted.stations:
         raise RainmapError(
             "No station has usable recordings, so there is nothing to calibrate. Check the `audio` column."

@@ -100,7 +100,7 @@ def estimate(
         interval_s = interval_s or _natural_interval_s(inventory)
         _edges_s(inventory, interval_s, period_s, {})  # Refuses too long a series before any listening.
         evidence = gather(inventory, estimator, slot_s=math.gcd(interval_s, 60), cache=cache, workers=workers)
-    fitted = calibrate_network(evidence, estimator, choice)
+    fitted = calibrate_network(evidence, estimator, choice, workers=workers)
     for finding in findings(fitted):
         logger.warning("%s", finding)
     edges_s = _edges_s(inventory, interval_s, period_s, fitted.stations)

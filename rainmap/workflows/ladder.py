@@ -3,6 +3,8 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -18,16 +20,19 @@ from rainmap.io.calibrations import read_calibration
 from rainmap.models.estimator import Estimator
 from rainmap.models.rates import model_alone, on_time, slot_rates
 from rainmap.models.station_fitting import fit_station
+from rainmap.models.store import load_model
 from rainmap.series.clocks import shared_zone_error, zone_error_s
 from rainmap.series.references import SAME_SITE_M, Reference, within
 from rainmap.series.slots import Slots
 from rainmap.workflows.evidence import Evidence, distances_m
+from rainmap.workflows.scheduling import run_batches, worker_count
 
 logger = logging.getLogger(__name__)
 
 METHODS = ("auto", "none", "rotation")
 _REACH_M = 30_000.0
 _MOST_REFERENCES = 4
+_FIT_S_A_SLOT = 6e-6
 
 
 def read_choice(choice: PathLike | Calibration, model: Estimator) -> str | Calibration:
@@ -44,7 +49,11 @@ def read_choice(choice: PathLike | Calibration, model: Estimator) -> str | Calib
 
 
 def calibrate_network(
-    evidence: Sequence[Evidence], model: Estimator, choice: str | Calibration = "auto"
+    evidence: Sequence[Evidence],
+    model: Estimator,
+    choice: str | Calibration = "auto",
+    *,
+    workers: int | None = 1,
 ) -> Calibration:
     """A calibration for every station that has sound."""
     heard = {found.station.name: found.slots for found in evidence if found.slots}
@@ -56,34 +65,27 @@ def calibrate_network(
         }
         return choice.model_copy(update={"stations": fitted})
 
-    stations, records = (
-        [found.station for found in evidence],
-        [None if choice == "none" else found.gauge for found in evidence],
-    )
+    stations = [found.station for found in evidence]
+    records = [None if choice == "none" else found.gauge for found in evidence]
     until_s = max((float(record.end_s[-1]) for record in records if record), default=None)
     gauged = [station for station, record in zip(stations, records, strict=True) if record]
-    nearest_m = [distances_m(gauged, station).min() if gauged else 0 for station in stations]
+    beside = [bool(gauged) and distances_m(gauged, station).min() <= SAME_SITE_M for station in stations]
+    count = worker_count(workers, work_s=sum(0.01 + _FIT_S_A_SLOT * len(slots) for slots in heard.values()))
     fitted = {}
-    zone_errors_s: set[float] = set()
     with progress("Calibrating", len(heard)) as advance:
-        # Nearest to a gauge first, since a calibrated microphone stands in for its gauge when that is away.
-        for index in np.argsort(nearest_m, kind="stable").tolist():
-            found = evidence[index]
-            if not found.slots:
-                continue
-            known = [e.gauge for e in evidence] if gauged and nearest_m[index] <= SAME_SITE_M else records
-            own = _fit(
-                found.slots,
-                model,
-                references_for(found, stations, known),
-                choice == "rotation",
-                zone_errors_s,
+        # Those beside a gauge first, since a calibrated microphone stands in for its gauge when that is away.
+        for is_beside in (True, False):
+            wave = [(i, e.slots) for i, e in enumerate(evidence) if e.slots and beside[i] == is_beside]
+            known, suspects_s = list(records), {zone_error_s(own.clock) for own in fitted.values()} - {0}
+            jobs = (
+                _Job(slots, model.folder, references_for(evidence[i], stations, known), choice, suspects_s)
+                for i, slots in wave
             )
-            zone_errors_s |= {zone_error_s(own.clock)} - {0}
-            if own.source == "gauge" and found.gauge:
-                records[index] = _extended(found.gauge, found.slots, model, own)
-            fitted[found.station.name] = own
-            advance(1)
+            results = run_batches(_fit, jobs, workers=count, done=lambda _: advance(1))
+            for (index, slots), own in zip(wave, results, strict=True):
+                fitted[stations[index].name] = own
+                if own.source == "gauge" and (gauge := known[index]):
+                    records[index] = _extended(gauge, slots, model, own)
     if choice != "none":
         _explain_shortfalls(evidence, fitted)
     return Calibration(
@@ -94,15 +96,30 @@ def calibrate_network(
     )
 
 
-def _fit(
-    slots: Slots, model: Estimator, references: list[Reference], rotation: bool, zone_errors_s: set[float]
-) -> StationCalibration:
+@dataclass(frozen=True)
+class _Job:
+    slots: Slots
+    model: Path
+    references: list[Reference]
+    method: str
+    zone_errors_s: set[float]
+
+
+def _fit(job: _Job) -> StationCalibration:
     """Recorders are set up alike, so one without a gauge may share the wrong zone that a gauge showed in another."""
-    if not zone_errors_s or not references or references[0].on_site:
+    slots, model, references, rotation = (
+        job.slots,
+        load_model(job.model),
+        job.references,
+        job.method == "rotation",
+    )
+    if not job.zone_errors_s or not references or references[0].on_site:
         return fit_station(slots, model, references, rotation=rotation)
     alone = model_alone(slots, model)
     rates = slot_rates(slots, model, alone)
-    found = {"clock": shared_zone_error(rates.start_s, rates.rate_mm_h, references[0].record, zone_errors_s)}
+    found = {
+        "clock": shared_zone_error(rates.start_s, rates.rate_mm_h, references[0].record, job.zone_errors_s)
+    }
     moved = on_time(slots, alone.model_copy(update=found))
     return fit_station(moved, model, references, rotation=rotation).model_copy(update=found)
 
