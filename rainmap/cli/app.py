@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from rainmap import COMMANDS, __version__
+from rainmap.cli.examples import EXAMPLES
 from rainmap.cli.terminal import NoteHandler, note, progress_bar
 from rainmap.core import progress, provenance
 from rainmap.core.errors import RainmapError, UsageError
@@ -62,7 +63,8 @@ def _with_messages(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for _name in COMMANDS:
-    app.command(_name)(_with_messages(getattr(import_module(f"rainmap.cli.{_name}"), _name)))
+    _register = app.command(_name, epilog=f"Example: rainmap {EXAMPLES[_name]}")
+    _register(_with_messages(getattr(import_module(f"rainmap.cli.{_name}"), _name)))
 
 
 def main() -> None:

@@ -13,9 +13,11 @@ model's own. error_percent: the factor's 90% range. exponent: 1 if heavy and lig
 
 def calibrate(
     stations: Stations,
-    out: Annotated[Path, typer.Option(help="File to save it in.")] = Path("calibration.json"),
+    out: Annotated[Path, typer.Option(metavar="PATH", help="File to save it in.")] = Path("calibration.json"),
     model: Model = "default",
-    method: Annotated[str, typer.Option(help="auto, none, or rotation (Alkhatib's).")] = "auto",
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="auto, none, or rotation (Alkhatib's).")
+    ] = "auto",
     timezone: Timezone = None,
     start: Start = None,
     end: End = None,

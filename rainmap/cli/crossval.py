@@ -12,16 +12,16 @@ def crossval(
     series: Series = Path("series.nc"),
     stations: Positions = None,
     method: Annotated[
-        list[str] | None, Option(help="A method to score; may be repeated. [default: all]")
+        list[str] | None, Option(metavar="NAME", help="A method to score; may be repeated. [default: all]")
     ] = None,
     interval: Interval = None,
     start: Start = None,
     end: End = None,
     radar: Radar = None,
-    folds: Annotated[int, Option(help="Groups of stations, each hidden in turn.")] = 10,
+    folds: Annotated[int, Option(metavar="N", help="Groups of stations, each hidden in turn.")] = 10,
     quality_control: QualityControl = True,
     past_only: PastOnly = False,
-    out: Annotated[Path | None, Option(help="Also write the table as CSV.")] = None,
+    out: Annotated[Path | None, Option(metavar="PATH", help="Also write the table as CSV.")] = None,
 ) -> None:
     """Score each gridding method on stations left out."""
     options = dict(locals())

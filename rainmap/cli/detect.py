@@ -9,10 +9,12 @@ from rainmap.cli.terminal import note
 
 def detect(
     paths: Annotated[list[Path], typer.Argument(help="Audio files, folders or globs.", show_default=False)],
-    out: Annotated[Path | None, typer.Option(help="CSV file to write. [default: standard output]")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="CSV file to write. [default: standard output]")
+    ] = None,
     model: Model = "default",
     threshold: Annotated[
-        float, typer.Option(help="The probability from which a frame counts as rain.")
+        float, typer.Option(metavar="NUMBER", help="The probability from which a frame counts as rain.")
     ] = 0.5,
     cache: Cache = None,
     workers: Workers = None,

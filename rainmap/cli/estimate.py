@@ -13,9 +13,14 @@ def estimate(
     model: Model = "default",
     interval: Annotated[
         str | None,
-        typer.Option(help="Any divisor of a day, such as 5min. [default: 1min; gauges alone: their step]"),
+        typer.Option(
+            metavar="DURATION",
+            help="Any divisor of a day, such as 5min. [default: 1min; gauges alone: their step]",
+        ),
     ] = None,
-    out: Annotated[Path, typer.Option(help="File to write: .nc, .csv or .parquet.")] = Path("series.nc"),
+    out: Annotated[Path, typer.Option(metavar="PATH", help="File to write: .nc, .csv or .parquet.")] = Path(
+        "series.nc"
+    ),
     calibration: Annotated[
         str,
         typer.Option(
@@ -26,7 +31,8 @@ def estimate(
     start: Start = None,
     end: End = None,
     min_coverage: Annotated[
-        float, typer.Option(help="Intervals of which a smaller share was heard are unknown.")
+        float,
+        typer.Option(metavar="NUMBER", help="Intervals of which a smaller share was heard are unknown."),
     ] = 0.0,
     cache: Cache = None,
     workers: Workers = None,

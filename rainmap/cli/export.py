@@ -4,10 +4,17 @@ from typing import Annotated
 import typer
 
 NameColumn = Annotated[
-    str | None, typer.Option(help="The catchments' column of names. [default: name, id or the like]")
+    str | None,
+    typer.Option(
+        metavar="NAMECOLUMN", help="The catchments' column of names. [default: name, id or the like]"
+    ),
 ]
-Layer = Annotated[str | None, typer.Option(help="The catchments' layer, in a file with several.")]
-GridCrs = Annotated[str | None, typer.Option(help="The grid's own CRS, if its file states none.")]
+Layer = Annotated[
+    str | None, typer.Option(metavar="LAYER", help="The catchments' layer, in a file with several.")
+]
+GridCrs = Annotated[
+    str | None, typer.Option(metavar="GRIDCRS", help="The grid's own CRS, if its file states none.")
+]
 
 
 def export(
@@ -24,38 +31,51 @@ def export(
     grid: Annotated[Path, typer.Argument(help="Rain grid: ours, or any CF NetCDF.")] = Path("grid.nc"),
     catchments: Annotated[
         Path | None,
-        typer.Option(help="Polygons in any vector format and CRS, or a SWMM .inp. Each gets a hyetograph."),
+        typer.Option(
+            metavar="PATH",
+            help="Polygons in any vector format and CRS, or a SWMM .inp. Each gets a hyetograph.",
+        ),
     ] = None,
     name_column: NameColumn = None,
     layer: Layer = None,
     like: Annotated[
-        Path | None, typer.Option(help="The model's DEM. The rain is cut and fitted to it.")
+        Path | None, typer.Option(metavar="PATH", help="The model's DEM. The rain is cut and fitted to it.")
     ] = None,
-    crs: Annotated[str | None, typer.Option(help="The model's CRS, such as EPSG:27700.")] = None,
-    res: Annotated[str | None, typer.Option(help="Size of the exported cells, such as 50m.")] = None,
+    crs: Annotated[
+        str | None, typer.Option(metavar="CRS", help="The model's CRS, such as EPSG:27700.")
+    ] = None,
+    res: Annotated[
+        str | None, typer.Option(metavar="LENGTH", help="Size of the exported cells, such as 50m.")
+    ] = None,
     grid_crs: GridCrs = None,
     timezone: Annotated[
-        str | None, typer.Option(help="The model's clock, and that of the times below. [default: UTC]")
+        str | None,
+        typer.Option(metavar="ZONE", help="The model's clock, and that of the times below. [default: UTC]"),
     ] = None,
     start: Annotated[
-        str | None, typer.Option(help="Export the rain from here, such as 2024-06-01T12:00.")
+        str | None, typer.Option(metavar="TIME", help="Export the rain from here, such as 2024-06-01T12:00.")
     ] = None,
-    end: Annotated[str | None, typer.Option(help="Export the rain up to here.")] = None,
+    end: Annotated[str | None, typer.Option(metavar="TIME", help="Export the rain up to here.")] = None,
     model_start: Annotated[
         str | None,
-        typer.Option(help="When the model's run starts. Time before the rain is padded with zeros."),
+        typer.Option(
+            metavar="TIME", help="When the model's run starts. Time before the rain is padded with zeros."
+        ),
     ] = None,
-    model_end: Annotated[str | None, typer.Option(help="When the model's run ends.")] = None,
+    model_end: Annotated[str | None, typer.Option(metavar="TIME", help="When the model's run ends.")] = None,
     fill: Annotated[
         str,
         typer.Option(
+            metavar="FILL",
             help="Fill unknown rain: interpolate, zero or interpolate,zero. [default: stop at it]",
             show_default=False,
         ),
     ] = "",
-    max_gap: Annotated[str, typer.Option(help="The longest gap that --fill interpolate bridges.")] = "15min",
+    max_gap: Annotated[
+        str, typer.Option(metavar="DURATION", help="The longest gap that --fill interpolate bridges.")
+    ] = "15min",
     fill_from: Annotated[
-        Path | None, typer.Option(help="A second grid, such as radar, to fill gaps from.")
+        Path | None, typer.Option(metavar="PATH", help="A second grid, such as radar, to fill gaps from.")
     ] = None,
     keep_gaps: Annotated[
         bool, typer.Option("--keep-gaps", help="Leave gaps empty (csv and geotiff).")

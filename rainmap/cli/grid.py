@@ -12,11 +12,12 @@ from rainmap.cli.terminal import note
 def grid(
     series: Series = Path("series.nc"),
     res: Annotated[
-        str | None, Option(help="Cell size, such as 1km. [default: 100m, or that of --like]")
+        str | None,
+        Option(metavar="LENGTH", help="Cell size, such as 1km. [default: 100m, or that of --like]"),
     ] = None,
     stations: Positions = None,
     method: Annotated[
-        str | None, Option(help="spacetime, ordinary, idw or nearest. [default: spacetime]")
+        str | None, Option(metavar="NAME", help="spacetime, ordinary, idw or nearest. [default: spacetime]")
     ] = None,
     interval: Interval = None,
     start: Start = None,
@@ -25,26 +26,36 @@ def grid(
         str | None, Option(metavar="W,S,E,N", help="Extent, in degrees or in the grid's metres.")
     ] = None,
     area: Annotated[
-        Path | None, Option(help="Vector file or SWMM model whose shapes the grid covers.")
+        Path | None, Option(metavar="PATH", help="Vector file or SWMM model whose shapes the grid covers.")
     ] = None,
-    layer: Annotated[str | None, Option(help="The layer of --area, in a file with several.")] = None,
-    like: Annotated[Path | None, Option(help="Raster whose extent, CRS and cells the grid takes.")] = None,
+    layer: Annotated[
+        str | None, Option(metavar="NAME", help="The layer of --area, in a file with several.")
+    ] = None,
+    like: Annotated[
+        Path | None, Option(metavar="PATH", help="Raster whose extent, CRS and cells the grid takes.")
+    ] = None,
     crs: Annotated[
-        str | None, Option(help="Projection in metres, such as EPSG:28992. [default: local UTM]")
+        str | None,
+        Option(metavar="CRS", help="Projection in metres, such as EPSG:28992. [default: local UTM]"),
     ] = None,
     points: Annotated[
-        Path | None, Option(help="Predict at this table's places, and write a station series.")
+        Path | None,
+        Option(metavar="PATH", help="Predict at this table's places, and write a station series."),
     ] = None,
     radar: Radar = None,
     quantiles: Annotated[bool, Option("--quantiles", help="Add the 90% interval.")] = False,
-    members: Annotated[int, Option(help="Add this many simulations that restore the peaks.")] = 0,
+    members: Annotated[
+        int, Option(metavar="N", help="Add this many simulations that restore the peaks.")
+    ] = 0,
     seed: Seed = 0,
     quality_control: QualityControl = True,
     past_only: PastOnly = False,
     fit: Annotated[
-        Path | None, Option(help="An earlier grid, whose fit and cells are used as they are.")
+        Path | None, Option(metavar="PATH", help="An earlier grid, whose fit and cells are used as they are.")
     ] = None,
-    out: Annotated[Path | None, Option(help="File to write. [default: grid.nc, or points.nc]")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="PATH", help="File to write. [default: grid.nc, or points.nc]")
+    ] = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Map a station series onto a regular grid, or onto points."""

@@ -15,7 +15,9 @@ _ROWS_SHOWN = 30
 
 def init(
     folder: Annotated[Path, typer.Argument(help="The folder into which the cards and logs were copied.")],
-    out: Annotated[Path | None, typer.Option(help="File to write. [default: FOLDER/stations.csv]")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="File to write. [default: FOLDER/stations.csv]")
+    ] = None,
     timezone: Timezone = None,
 ) -> None:
     """Draft a station table from the recordings and gauge logs in a folder."""

@@ -22,36 +22,51 @@ def inspect(
         typer.Argument(help="Recordings, gauge logs, folders or globs of them, or a station table."),
     ],
     timezone: Annotated[
-        str | None, typer.Option(help="Zone of times that state none, such as Europe/Berlin or UTC+05:30.")
+        str | None,
+        typer.Option(
+            metavar="ZONE", help="Zone of times that state none, such as Europe/Berlin or UTC+05:30."
+        ),
     ] = None,
     tip_mm: Annotated[str | None, typer.Option(metavar="MM", help="Size of the gauge's bucket.")] = None,
     unit: Annotated[
-        str | None, typer.Option(help="Unit of the rain column: mm, in, mm/h, in/h or tips.")
+        str | None, typer.Option(metavar="UNIT", help="Unit of the rain column: mm, in, mm/h, in/h or tips.")
     ] = None,
-    column: Annotated[str | None, typer.Option(help="Name of the rain column.")] = None,
-    date_order: Annotated[str | None, typer.Option(help="Order of a log's dates: dmy, mdy or ymd.")] = None,
+    column: Annotated[str | None, typer.Option(metavar="NAME", help="Name of the rain column.")] = None,
+    date_order: Annotated[
+        str | None, typer.Option(metavar="ORDER", help="Order of a log's dates: dmy, mdy or ymd.")
+    ] = None,
     kind: Annotated[
-        str | None, typer.Option(help="What a log's rows hold: depth, rate, cumulative or tips.")
+        str | None,
+        typer.Option(metavar="KIND", help="What a log's rows hold: depth, rate, cumulative or tips."),
     ] = None,
-    step: Annotated[str | None, typer.Option(help="A log's interval, such as 5min.")] = None,
+    step: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="A log's interval, such as 5min.")
+    ] = None,
     stamp: Annotated[
-        str | None, typer.Option(help="Which end of its interval a time marks: end or start.")
+        str | None,
+        typer.Option(metavar="STAMP", help="Which end of its interval a time marks: end or start."),
     ] = None,
     absent_rows: Annotated[
-        str | None, typer.Option(help="What a gap in a log means: missing or dry.")
+        str | None, typer.Option(metavar="ROWS", help="What a gap in a log means: missing or dry.")
     ] = None,
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook that holds the log.")] = None,
-    gauge_id: Annotated[str | None, typer.Option(help="One station of a log that holds several.")] = None,
+    sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The sheet of a workbook that holds the log.")
+    ] = None,
+    gauge_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="One station of a log that holds several.")
+    ] = None,
     force_timezone: Annotated[
-        str | None, typer.Option(help="Zone of the clock, whatever the files state.")
+        str | None, typer.Option(metavar="ZONE", help="Zone of the clock, whatever the files state.")
     ] = None,
     gain_db: Annotated[str | None, typer.Option(metavar="DB", help="The recorder's gain.")] = None,
-    sensor: Annotated[str | None, typer.Option(help="The microphone's mounting: open or enclosure.")] = None,
+    sensor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The microphone's mounting: open or enclosure.")
+    ] = None,
     clock_shift_s: Annotated[
         str | None, typer.Option(metavar="SECONDS", help="Added to the recorder's clock.")
     ] = None,
     exclude: Annotated[
-        str | None, typer.Option(help="Periods to ignore, such as 2024-01-10/2024-01-12.")
+        str | None, typer.Option(metavar="EXCLUDE", help="Periods to ignore, such as 2024-01-10/2024-01-12.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a list with one object per file.")] = False,
 ) -> None:

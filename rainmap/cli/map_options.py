@@ -7,10 +7,14 @@ from typer import Argument, Option
 
 Series = Annotated[Path, Argument(help="Station series: NetCDF (OpenSense too), CSV or Parquet.")]
 Positions = Annotated[
-    Path | None, Option(help="Station table that gives positions to a series that has none.")
+    Path | None, Option(metavar="PATH", help="Station table that gives positions to a series that has none.")
 ]
-Interval = Annotated[str | None, Option(help="Sum the series to this step first, such as 5min.")]
-Radar = Annotated[Path | None, Option(help="Radar to merge: NetCDF, or a folder or glob of GeoTIFFs.")]
+Interval = Annotated[
+    str | None, Option(metavar="DURATION", help="Sum the series to this step first, such as 5min.")
+]
+Radar = Annotated[
+    Path | None, Option(metavar="PATH", help="Radar to merge: NetCDF, or a folder or glob of GeoTIFFs.")
+]
 QualityControl = Annotated[
     bool, Option(help="Drop spikes, false zeros and stations that disagree with their neighbours.")
 ]

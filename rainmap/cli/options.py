@@ -5,23 +5,28 @@ from typing import Annotated
 
 import typer
 
-Stations = Annotated[Path, typer.Option(help="The station table.", show_default=False)]
+Stations = Annotated[Path, typer.Option(metavar="PATH", help="The station table.", show_default=False)]
 Model = Annotated[str, typer.Option(metavar="NAME_OR_DIR", help="A shipped model, or a model's folder.")]
 Timezone = Annotated[
-    str | None, typer.Option(help="Zone for rows that give none, such as UTC or Europe/Berlin.")
+    str | None,
+    typer.Option(metavar="ZONE", help="Zone for rows that give none, such as UTC or Europe/Berlin."),
 ]
 Cache = Annotated[
     Path | None,
-    typer.Option(help="Folder or s3:// prefix for summaries. [default: $RAINMAP_CACHE, or the user's cache]"),
+    typer.Option(
+        metavar="PATH",
+        help="Folder or s3:// prefix for summaries. [default: $RAINMAP_CACHE, or the user's cache]",
+    ),
 ]
 Workers = Annotated[
-    int | None, typer.Option(help="Processes to work in. [default: every core, for a large job]")
+    int | None, typer.Option(metavar="N", help="Processes to work in. [default: every core, for a large job]")
 ]
-Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+Seed = Annotated[int, typer.Option(metavar="N", min=0, help="The same seed gives the same result.")]
 Start = Annotated[
-    str | None, typer.Option(help="From this time, such as 2024-06-01T12:00. UTC unless it says.")
+    str | None,
+    typer.Option(metavar="TIME", help="From this time, such as 2024-06-01T12:00. UTC unless it says."),
 ]
-End = Annotated[str | None, typer.Option(help="Up to this time.")]
+End = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers do the work.")
 ]

@@ -8,17 +8,22 @@ def plot(
     source: Annotated[
         Path | None, Argument(help="A grid or a station series. [default: grid.nc, or else series.nc]")
     ] = None,
-    start: Annotated[str | None, Option(help="From this time, such as 2024-06-01T12:00.")] = None,
-    end: Annotated[str | None, Option(help="Up to this time.")] = None,
+    start: Annotated[
+        str | None, Option(metavar="TIME", help="From this time, such as 2024-06-01T12:00.")
+    ] = None,
+    end: Annotated[str | None, Option(metavar="TIME", help="Up to this time.")] = None,
     station: Annotated[
-        list[str] | None, Option(help="A station of a series to draw; may be repeated.")
+        list[str] | None, Option(metavar="NAME", help="A station of a series to draw; may be repeated.")
     ] = None,
     timezone: Annotated[
-        str | None, Option(help="The zone of the picture's times, and of those above. [default: UTC]")
+        str | None,
+        Option(metavar="ZONE", help="The zone of the picture's times, and of those above. [default: UTC]"),
     ] = None,
     out: Annotated[
         Path | None,
-        Option(help="PNG, PDF or SVG; a .gif animates a grid. [default: the source's name, .png]"),
+        Option(
+            metavar="PATH", help="PNG, PDF or SVG; a .gif animates a grid. [default: the source's name, .png]"
+        ),
     ] = None,
 ) -> None:
     """Draw a grid's total and peak, an animation of it, or a series' hyetographs."""

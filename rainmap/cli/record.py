@@ -9,28 +9,37 @@ from rainmap.cli.terminal import note
 
 
 def record(
-    out: Annotated[Path, Option(help="Folder for the summaries.")] = Path("summaries"),
+    out: Annotated[Path, Option(metavar="PATH", help="Folder for the summaries.")] = Path("summaries"),
     device: Annotated[
-        str | None, Option(help="The input's number, or a part of its name. [default: the system's]")
+        str | None,
+        Option(metavar="NAME", help="The input's number, or a part of its name. [default: the system's]"),
     ] = None,
     list_devices: Annotated[bool, Option("--list-devices", help="Print the inputs, and stop.")] = False,
-    sample_rate: Annotated[int | None, Option(help="In Hz. [default: the input's own]")] = None,
-    channels: Annotated[int | None, Option(help="Channels to capture and mix. [default: 1]")] = None,
+    sample_rate: Annotated[int | None, Option(metavar="N", help="In Hz. [default: the input's own]")] = None,
+    channels: Annotated[
+        int | None, Option(metavar="N", help="Channels to capture and mix. [default: 1]")
+    ] = None,
     keep_audio: Annotated[
-        Path | None, Option(help="Folder in which to keep the captured sound too, speech and all.")
+        Path | None,
+        Option(metavar="PATH", help="Folder in which to keep the captured sound too, speech and all."),
     ] = None,
     trust_clock: Annotated[
         bool,
         Option("--trust-clock", help="Believe the system's time without a time server or battery clock."),
     ] = False,
     follow: Annotated[
-        Path | None, Option(help="Summarise the recordings that arrive in this folder, not a sound card.")
+        Path | None,
+        Option(metavar="PATH", help="Summarise the recordings that arrive in this folder, not a sound card."),
     ] = None,
     once: Annotated[bool, Option("--once", help="With --follow: do what is there, and stop.")] = False,
-    timezone: Annotated[str | None, Option(help="With --follow: the zone of files that state none.")] = None,
-    clock_shift_s: Annotated[float, Option(help="With --follow: seconds to add to their clock.")] = 0.0,
+    timezone: Annotated[
+        str | None, Option(metavar="ZONE", help="With --follow: the zone of files that state none.")
+    ] = None,
+    clock_shift_s: Annotated[
+        float, Option(metavar="NUMBER", help="With --follow: seconds to add to their clock.")
+    ] = 0.0,
     duration: Annotated[
-        str | None, Option(help="Stop after this long, such as 10min. [default: never]")
+        str | None, Option(metavar="DURATION", help="Stop after this long, such as 10min. [default: never]")
     ] = None,
 ) -> None:
     """On a recorder: turn sound into small summaries, to send in place of audio."""

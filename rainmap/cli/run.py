@@ -12,8 +12,12 @@ def run(
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep the results current as files arrive, until Ctrl-C.")
     ] = False,
-    stations: Annotated[Path | None, typer.Option(help="Station table, in place of the recipe's.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Folder for results, in place of the recipe's.")] = None,
+    stations: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Station table, in place of the recipe's.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Folder for results, in place of the recipe's.")
+    ] = None,
 ) -> None:
     """Run a whole pipeline from a recipe, redoing only what changed."""
     from rainmap.workflows.recipe import as_keys

@@ -13,8 +13,12 @@ def validate(
         list[str] | None,
         typer.Option(metavar="NAME_OR_DIR", help="Repeat it to compare models. [default: default]"),
     ] = None,
-    series: Annotated[Path | None, typer.Option(help="A finished series to score as it is.")] = None,
-    out: Annotated[Path, typer.Option(help="Folder for metrics.json and index.html.")] = Path("report"),
+    series: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A finished series to score as it is.")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="PATH", help="Folder for metrics.json and index.html.")] = Path(
+        "report"
+    ),
     calibration: Annotated[
         str, typer.Option(metavar="HOW", help="auto, none, or rotation (Alkhatib's).")
     ] = "auto",

@@ -1,9 +1,13 @@
+import shlex
 import subprocess
 import sys
 
 import pytest
+import typer
 
 import rainmap
+from rainmap.cli.app import app
+from rainmap.cli.examples import EXAMPLES
 
 
 def test_help_imports_nothing_heavy():
@@ -20,3 +24,10 @@ def test_every_command_has_help_and_a_function_of_its_name(cli, command):
     assert f" {command} [OPTIONS]" in cli(command, "--help").stdout
     assert getattr(rainmap, command).__name__ == command
     assert command in rainmap.__all__
+
+
+@pytest.mark.parametrize("command", rainmap.COMMANDS)
+def test_the_example_in_each_help_is_a_valid_call(cli, command):
+    name, *words = shlex.split(EXAMPLES[command])
+    assert f"Example: rainmap {command}" in cli(command, "--help").stdout
+    assert typer.main.get_command(app).commands[name].make_context(name, words).command.name == command
