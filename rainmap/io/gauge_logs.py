@@ -220,13 +220,9 @@ def _from_network(path: Path, network: Network, name: str, options: GaugeOptions
     )
 
 
-def _absent(path: object, name: str, names: list[str], encoding: str = "utf_8") -> Unstated:
+def _absent(path: object, name: str, names: list[str], encoding: str = "utf-8") -> Unstated:
     none = f", and none called {name}" if name else ""
-    guessed = (
-        ""
-        if encoding.startswith(("utf", "ascii"))
-        else " If these are misspelt, save it as UTF-8 with a BOM."
-    )
+    guessed = "" if encoding.startswith(("utf", "ascii")) else " If these are misspelt, save it as CSV UTF-8."
     return Unstated(
         f"{path} holds several stations ({some_of(names)}){none}. Name one as the station table's `gauge_id`.{guessed}",
         "gauge_id",

@@ -109,7 +109,7 @@ def _read(
         guessed := [name for name in stations if not name.isascii()]
     ):
         logger.warning(
-            "%s does not state its encoding, and is read as %s. If %r is misspelt, save it as CSV UTF-8, with a BOM.",
+            "%s does not state its encoding, and is read as %s. If %r is misspelt, save it as CSV UTF-8.",
             *(table.place, table.encoding, guessed[0]),
         )
     _check_for_swapped_rows([station for station in stations.values() if np.isfinite(station.lon)])

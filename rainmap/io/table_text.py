@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 import warnings
 import zipfile
 import zlib
@@ -17,27 +18,29 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 _MOST_PACKED = 500  # The most repetitive real logs shrink to a three-hundredth.
 _ALWAYS_UNPACKED_BYTES = 50_000_000
-# Unicode, and what Windows saves as. A short file fits many code pages, and a tie goes by name, so each that
-# would take a likelier one's files is left out: cp1250 would read `São João` as `Săo Joăo`.
+# Unicode, and what Windows saves as. Thai, Baltic and Big5 are left out: they would claim Western files.
 _ENCODINGS = (
-    "ascii utf_8 utf_16 utf_32 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp874 cp932 cp950 euc_kr gb2312"
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949", "gb18030"),
 )
+# Zeros that a power cut leaves in a logger's file, or that end a logger's numbers. They would pass for no text.
+_PADDING = re.compile(rb'\0(?:\0{3,}|(?<=[\d.,;:" \r\n]{4}\0)\0*)')
 
 
 def read_text(path: Path) -> tuple[str, str]:
     """A file's text, with plain line ends, and its encoding."""
-    import charset_normalizer
+    import chardet
 
-    # No threshold: names and codes look like a mess to it, which would overrule even a byte-order mark.
-    decoded = charset_normalizer.from_bytes(
-        _read_bytes(path), cp_isolation=_ENCODINGS.split(), threshold=float("inf")
-    ).best()
-    if decoded is None:
+    data = _PADDING.sub(b"", _read_bytes(path))
+    encoding = chardet.detect(
+        data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1, compat_names=False
+    )["encoding"]
+    if encoding is None:
         raise RainmapError(f"{path} is not text. Save it as CSV (UTF-8).")
-    text = str(decoded).lstrip("\ufeff").replace("\0", "")
+    text = data.decode(encoding, errors="replace").lstrip("\ufeff").replace("\0", "")
     if not text or text.isspace():
         raise RainmapError(f"{path} is empty. Export or copy it again.")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, decoded.encoding
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, encoding
 
 
 def _check_size(path: Path, unpacked: int, packed: int) -> None:

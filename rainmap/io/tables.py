@@ -51,7 +51,7 @@ class Table:
     above: tuple[str, ...] = ()  # The lines above the header.
     overlong: tuple[int, ...] = ()  # Lines left out because they hold more cells than the header.
     overlong_cells: pd.DataFrame | None = None  # Those lines, cut to the header's width.
-    encoding: str = "utf_8"
+    encoding: str = "utf-8"
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -106,7 +106,7 @@ def read_table(
     Of a workbook, the `sheet` is read, else the one whose header fits best. A `timed` table has a
     date in each row; it may lack a header, and be aligned by spaces.
     """
-    path, encoding = Path(path), "utf_8"
+    path, encoding = Path(path), "utf-8"
     try:
         if path.suffix.lower() in WORKBOOK_SUFFIXES:
             text, layout = _best_sheet(path, sheet, expect, timed)

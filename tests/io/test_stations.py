@@ -132,10 +132,10 @@ def test_a_workbook_reads_like_a_csv(tmp_path):
 @given(
     st.lists(st.text("ãéüñØßłč北京雨서울東さМя°µ℃№㎡ -aZ1", min_size=1, max_size=8), min_size=1, max_size=3)
 )
-def test_names_in_excels_utf_8_are_never_garbled(tmp_path_factory, texts):
+def test_names_in_utf_8_are_never_garbled(tmp_path_factory, texts):
     names = [f"{n}{text}".strip() for n, text in enumerate(texts)]
     path = tmp_path_factory.getbasetemp() / "utf8.csv"
-    path.write_text("station,lon,lat\n" + "".join(f"{name},1,2\n" for name in names), encoding="utf-8-sig")
+    path.write_text("station,lon,lat\n" + "".join(f"{name},1,2\n" for name in names), encoding="utf-8")
     assert [station.name for station in read_stations(path, need_files=False)] == names
 
 
@@ -149,7 +149,9 @@ def test_names_in_excels_utf_8_are_never_garbled(tmp_path_factory, texts):
         ("cp1256", "القاهرة,الجيزة,المعادي,حلوان"),
         ("cp932", "東京,さいたま,ポンプ場,第一小学校"),
         ("gbk", "北京,天安门,奥体中心,一号泵站"),
-        ("cp950", "臺北,信義,文山,抽水站"),
+        ("cp1250", "Łódź,Śródmieście,Žižkov,Győr"),
+        ("cp1254", "Kadıköy,Beşiktaş,Şişli,Bağcılar"),  # noqa: RUF001
+        ("cp1255", "תל אביב,חיפה,ירושלים,רמת גן"),
         ("cp949", "서울,강남,여의도,펌프장"),
     ],
 )
@@ -168,8 +170,6 @@ def test_a_folder_in_place_of_the_table_gets_the_next_step(read):
 
 
 def test_a_guessed_encoding_is_pointed_out(tmp_path, caplog):
-    (tmp_path / "s.csv").write_text(
-        "station;lon;lat;audio\nSão João;1;2;a\nButantã;1;2;b\n", encoding="cp1252"
-    )
+    (tmp_path / "s.csv").write_text("station;lon;lat;audio\nSão João;1;2;cards\n", encoding="cp1252")
     assert read_stations(tmp_path / "s.csv", need_files=False)[0].name == "São João"
     assert "save it as CSV UTF-8" in caplog.text

@@ -50,6 +50,17 @@ def test_utf_16_from_a_spreadsheet_is_read(tmp_path):
     assert table_of(tmp_path, "station\tlon\nSão João\t1\n", "utf-16").cells.iloc[0, 0] == "São João"
 
 
+def test_utf_8_is_read_however_many_accents_it_has_and_however_late_they_come(tmp_path):
+    for names in (["Łódź"] * 200, ["roof"] * 50_000 + ["Sé"]):
+        table = table_of(tmp_path, "station,lon\n" + "".join(f"{name},1\n" for name in names))
+        assert table.cells["station"].tolist() == names
+
+
+def test_the_zeros_that_a_logger_or_a_power_cut_leaves_are_passed_over(tmp_path):
+    assert table_of(tmp_path, CLEAN + "\0" * 512 + "b,3\n").cells["lon"].tolist() == ["1.5", "2", "3"]
+    assert table_of(tmp_path, "station,lon\n" + "a,1.25\0\n" * 3).cells["lon"].tolist() == ["1.25"] * 3
+
+
 def test_rows_keep_their_line_numbers_and_overlong_ones_are_set_apart(tmp_path):
     table = table_of(tmp_path, "Title\nstation,lon\n\na,1\nb\nc,1,5\nd,2\n")
     assert table.cells.index.tolist() == [4, 5, 7]
