@@ -77,3 +77,12 @@ def test_whole_commands_and_names_with_dashes_stay_as_they_are():
         as_keys(kept + "Use --no-quality-control (--max-gap).")
         == kept + "Use `quality_control = false` (`max_gap`)."
     )
+
+
+def test_a_recipe_warns_of_a_file_once_however_many_steps_read_it(cli):
+    Path("log.csv").write_text("time,rain_mm\n" + ROWS.format(1, "wet"))
+    soundfile.write("20240601_120000Z.wav", np.random.default_rng(0).normal(0, 0.01, 160_000), 16000)
+    table(audio="20240601_120000Z.wav", gauge="log.csv")
+    Path("r.toml").write_text('stations = "stations.csv"\n[calibrate]\n[estimate]\n')
+    told = cli("run", "r.toml").stderr
+    assert (told.count("Files: "), told.count("not a number")) == (2, 1)
