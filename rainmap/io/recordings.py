@@ -254,7 +254,8 @@ def _timing_problem(
     if stated.clock_s + shift_s < _EARLIEST_S:
         return (
             f"It is dated {format_instant(stated.clock_s)[:10]}, so the recorder's clock was never set. "
-            "Give the seconds to add as the station table's `clock_shift_s`, or put the true start in its name."
+            "Put the true start in its name or, only if all of the recorder's files are so dated, give the "
+            "seconds to add as the station table's `clock_shift_s`."
         )
     if stated.offset_s is None and not zone:
         return NO_ZONE

@@ -111,7 +111,7 @@ def _live_updates(recipe: Recipe) -> Iterator[float]:
 
 
 def _reruns(recipe: Recipe) -> Iterator[float]:
-    logger.info("This recipe has no [live] table, so each change refits the whole record (see docs/how-to/run-live.md).")
+    logger.info("Without a [live] table, each change refits the whole record (see docs/how-to/run-live.md).")
     done = None
     while True:
         began = time.monotonic()
