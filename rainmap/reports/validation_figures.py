@@ -44,7 +44,9 @@ def station_figure(check: Check) -> Figure:
     _cumulative(total_axes, check, interval_s)
 
     shown = [size for size in sizes if size != 600][:3]
-    *parity_axes, confusion_axes = rows[1].subgridspec(1, len(shown) + 1, wspace=0.36).subplots()
+    *parity_axes, confusion_axes = (
+        rows[1].subgridspec(1, len(shown) + 1, wspace=0.36).subplots(squeeze=False)[0]
+    )
     for axes, size in zip(parity_axes, shown, strict=True):
         _parity(axes, check.headline[size].both_known, size)
     _confusion(confusion_axes, headline.rows(~headline.undecided), interval_s)

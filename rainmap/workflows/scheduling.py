@@ -2,10 +2,12 @@
 
 import atexit
 import gc
+import os
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
@@ -111,9 +113,8 @@ def _here_and_in_processes(count: int) -> Iterator[Callable[..., Future]]:
 
     # Unlike multiprocessing, loky never runs the caller's script again, so scripts need no main guard.
     # Naming the folder gets new workers after a change of it, so that relative paths keep their meaning.
-    # Freezing spares each worker a last search for garbage, for which this process would wait.
     env = _ONE_THREAD | {"PWD": str(Path.cwd())}
-    pool = loky.get_reusable_executor(count, env=env, initializer=atexit.register, initargs=(gc.freeze,))
+    pool = loky.get_reusable_executor(count, env=env, initializer=_start_worker, initargs=(os.getpid(),))
     own: Future | None = None
 
     def submit(*call: Any) -> Future:
@@ -131,3 +132,16 @@ def _here_and_in_processes(count: int) -> Iterator[Callable[..., Future]]:
             "A worker was stopped, most likely for lack of memory. Run again with fewer --workers; "
             "finished recordings are not decoded twice."
         ) from error
+
+
+def _start_worker(parent: int) -> None:
+    """It ends as soon as its run does, even a killed one, and with no last search for garbage."""
+    import psutil
+
+    def follow() -> None:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
+        os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()
+    atexit.register(gc.freeze)

@@ -81,7 +81,7 @@ def test_local_workers_open_no_outside_port_and_end_with_a_killed_run(field, tmp
                     assert ipaddress.ip_address(connection.laddr.ip).is_loopback
             run.kill()
             run.wait()
-            deadline = time.monotonic() + 60
+            deadline = time.monotonic() + 30
             while any(map(is_alive, children)):
                 assert time.monotonic() < deadline, "The workers outlive the run."
                 time.sleep(0.1)
