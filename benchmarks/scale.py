@@ -143,14 +143,18 @@ def recorded(folder, seconds, sample_rate, suffix, n_stations, n_minutes):
 
 
 def cores(folder, options):
+    """By the clock, with nothing watching the run, since a watcher would take from the second core."""
     laid, _ = recorded(folder, 60, 48_000, ".wav", 4, options.hours * 15)
-    wall_s = {}
-    for workers in (1, 2):
+    command = [sys.executable, "-m", "rainmap", "estimate", "--stations", "stations.csv", "--cache", "cache"]
+    wall_s = {1: [], 2: []}
+    for workers in (1, 2) * 3:
         shutil.rmtree(laid / "cache", ignore_errors=True)
-        wall_s[workers] = measure(laid, workers)["wall_s"]
+        started = time.perf_counter()
+        subprocess.run([*command, "--workers", str(workers)], cwd=laid, capture_output=True, check=True)
+        wall_s[workers].append(time.perf_counter() - started)
+    one_s, two_s = map(np.median, wall_s.values())
     print(
-        f"{options.hours} h at 48 kHz, start to end: one core {wall_s[1]:.1f} s, two {wall_s[2]:.1f} s, "
-        f"{wall_s[1] / wall_s[2]:.2f}x"
+        f"{options.hours} h at 48 kHz, median of three: one core {one_s:.1f} s, two {two_s:.1f} s, {one_s / two_s:.2f}x"
     )
 
 

@@ -58,6 +58,7 @@ def band_powers(samples: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.n
     transform = scipy.fft.rfft(columns * bank.window)
     # A Hann window puts a constant offset in the first two bins only, at a known ratio.
     transform[:, 1] += transform[:, 0].real.mean() / 2
-    squared = np.square(transform.view(np.float32)[:, : len(bank.paired)])
+    parts = transform.view(np.float32)
+    squared = np.square(parts, out=parts)[:, : len(bank.paired)]
     spectrum = np.ones(len(squared), np.float32) @ squared[:, bank.tonal_bins]
     return (squared @ bank.paired).T, spectrum[::2] + spectrum[1::2]
