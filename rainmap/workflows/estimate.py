@@ -13,10 +13,11 @@ from rainmap.core.calibration import StationCalibration
 from rainmap.core.errors import RainmapError, UsageError
 from rainmap.core.files import PathLike, refuse_overwriting
 from rainmap.core.provenance import provenance
+from rainmap.core.stations import Station
 from rainmap.core.time import format_instant, parse_period_s
 from rainmap.core.units import fitting_interval_s, format_duration, parse_interval_s
 from rainmap.io.cache import cache_folder
-from rainmap.io.packed_recordings import packed
+from rainmap.io.packed_recordings import PackedRecordings, packed
 from rainmap.io.series import check_series_path, write_series
 from rainmap.io.stations import read_stations
 from rainmap.models.store import load_model
@@ -32,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 MAX_VALUES = 1_000_000_000  # Intervals times stations: 500 stations for nearly four years of minutes.
 MAX_STEPS = 11_000_000  # Twenty years of minutes.
+_SPELLS_APART_S = 6 * 3600
 
 
 def estimate(
@@ -137,7 +139,7 @@ def _edges_s(
 ) -> np.ndarray:
     spans: list[tuple[float, str]] = []
     for files, gauge, station in zip(inventory.recordings, inventory.gauges, inventory.stations, strict=True):
-        if found := packed(files):
+        if found := _without_excluded_spells(packed(files), station):
             last = found[np.argmax(found.start_s + found.duration_s)]
             ends_s = np.array([found[0].start_s, last.start_s + last.duration_s - 0.5])
             if station.name in calibrations:
@@ -161,6 +163,15 @@ def _edges_s(
             "--start and --end, or a longer --interval."
         )
     return (first + np.arange(n_steps + 1.0)) * interval_s
+
+
+def _without_excluded_spells(found: PackedRecordings, station: Station) -> PackedRecordings:
+    """A spell of recording that is excluded whole, such as a test in the office, does not stretch the series."""
+    spell = np.cumsum(np.diff(found.start_s, prepend=-np.inf) > _SPELLS_APART_S)
+    wanted = np.ones(len(found), bool)
+    for first_s, last_s in station.exclude:
+        wanted &= (found.start_s < first_s) | (found.start_s + found.duration_s > last_s)
+    return found[np.isin(spell, spell[wanted])] if wanted.any() else found
 
 
 def _advise_on_interval(inventory: Inventory, interval_s: int) -> None:

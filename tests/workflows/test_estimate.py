@@ -218,3 +218,10 @@ def test_a_longer_interval_is_advised_only_if_the_schedule_needs_it(field, caplo
         field.write(clock, field.sound(5, seconds=5))
     rainmap.estimate(field.table(), interval=interval)
     assert ("Use --interval 10min" in caplog.text) == is_advised
+
+
+def test_an_excluded_office_test_does_not_stretch_the_series(field):
+    field.minutes([10, 10, 10])
+    field.write("010000", field.sound(0))
+    series = rainmap.estimate(field.table({"exclude": "2024-06-01T00:00/2024-06-01T12:01"}))
+    np.testing.assert_array_equal(series["flag"][:, 0], [Flag.EXCLUDED, Flag.OK, Flag.OK])
