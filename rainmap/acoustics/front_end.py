@@ -13,6 +13,10 @@ from rainmap.core.sound import Sound, Summary
 _FRAMES_AT_ONCE = 12
 _COMMON = ("span_s", "heard_s", "clipped", "mean_square")
 
+# glibc keeps freed memory up to twice the largest block that it has taken back. Without this one, which is never
+# touched, it may return each frame's arrays to the system and fault them in again, which costs a quarter more.
+np.empty(2**24, np.uint8)
+
 
 class FrontEnd(ABC):
     """Turns sound into a summary, in memory that does not grow with the sound's length."""
