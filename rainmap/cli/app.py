@@ -18,6 +18,8 @@ from rainmap.cli.terminal import NoteHandler, note, progress_bar
 from rainmap.core import progress, provenance
 from rainmap.core.errors import RainmapError, UsageError
 
+_WITHOUT_DASK = ("grid", "crossval", "plot", "events", "export")
+
 # Plain help, because Rich's doubles the time that `--help` takes.
 app = typer.Typer(
     no_args_is_help=True,
@@ -71,6 +73,8 @@ def main() -> None:
     atexit.register(
         gc.freeze
     )  # A last search of the libraries' objects for garbage is a fifth of a short run.
+    if sys.argv[1:2] and sys.argv[1] in _WITHOUT_DASK and not any("--scheduler" in word for word in sys.argv):
+        sys.modules["dask"] = None  # type: ignore[assignment]  # Else xarray loads it: a third of a short run.
     provenance.command_line.set(shlex.join(["rainmap", *sys.argv[1:]]))
     progress.display.set(progress_bar)
     app(prog_name="rainmap")

@@ -31,3 +31,19 @@ def test_the_example_in_each_help_is_a_valid_call(cli, command):
     name, *words = shlex.split(EXAMPLES[command])
     assert f"Example: rainmap {command}" in cli(command, "--help").stdout
     assert typer.main.get_command(app).commands[name].make_context(name, words).command.name == command
+
+
+def test_the_commands_that_schedule_nothing_run_without_dask(tmp_path):
+    rainmap.simulate(tmp_path / "sim", stations=5, duration="20min", listen="1s")
+    series = str(tmp_path / "sim" / "truth.nc")
+    for words in (
+        ["grid", series, "--res", "500m", "--members", "2"],
+        ["crossval", series],
+        ["plot"],
+        ["events", series],
+        ["export", "--to", "sfincs", "--out", "model"],
+    ):
+        command = [sys.executable, "-X", "importtime", "-m", "rainmap", *words]
+        run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert run.returncode == 0, run.stderr[-2000:]
+        assert "xarray" in run.stderr and "dask.base" not in run.stderr
