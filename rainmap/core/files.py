@@ -28,7 +28,7 @@ _ABANDONED_S = 7 * 86_400
 def written_whole(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
     """Yield a hidden path beside `path`, and rename it to `path` once the block succeeds.
 
-    The block may make a file or a folder there. A folder replaces only an empty folder.
+    The block may make a file or a folder there. A folder fills an empty folder that is there already.
     What is `durable` also outlasts a power cut: its bytes reach the disk before its name, and its name
     before the block ends. Only what is checked when read, and made again if damaged, can do without.
     """
@@ -42,10 +42,11 @@ def written_whole(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
         if durable:
             sync_to_disk([*draft.rglob("*"), draft])
         if draft.is_dir() and target.is_dir():
-            target.rmdir()
-        draft.replace(target)
+            _fill(target, draft)
+        else:
+            draft.replace(target)
         if durable:
-            sync_to_disk(named.parent for named in (target, *new_folders))
+            sync_to_disk([*[target] * target.is_dir(), *(named.parent for named in (target, *new_folders))])
     except OSError as error:
         raise RainmapError(
             f"Cannot write {path}: {error.strerror or error}. "
@@ -53,6 +54,14 @@ def written_whole(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
         ) from error
     finally:
         _remove(draft)
+
+
+def _fill(folder: Path, draft: Path) -> None:
+    """The folder itself stays, since it may be the working folder or a mount point."""
+    if any(folder.iterdir()):
+        raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
+    for entry in sorted(draft.iterdir()):
+        shutil.move(entry, folder)
 
 
 def sync_to_disk(paths: Iterable[Path]) -> None:

@@ -76,3 +76,10 @@ def test_the_demo_maps_the_simulated_storm(cli, tmp_path):
         assert xr.corr(mapped, true) > 0.95
     assert (tmp_path / "demo" / "demo.png").stat().st_size > 20_000
     assert sum(path.stat().st_size for path in (tmp_path / "demo").rglob("*")) < 200e6
+
+
+def test_it_fills_the_working_folder_and_leaves_it_usable(tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    rainmap.simulate(".", stations=1, duration="2min", listen="1s")
+    assert rainmap.estimate("stations.csv").sizes["time"] == 2
