@@ -16,8 +16,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from inspect import signature
 from pathlib import Path
+from unittest import mock
 
 import av
 import floors
@@ -58,9 +58,8 @@ class Job:
         return self.label.split()[0].rstrip(",")
 
     def in_python(self):
-        function = getattr(rainmap, self.command)
-        one_core = {"workers": 1} if "workers" in signature(function).parameters else {}
-        function(*filter(None, [self.argument]), **self.options, **one_core)
+        with mock.patch.dict(os.environ, LOKY_MAX_CPU_COUNT="1"):  # So that all the work is in this process.
+            getattr(rainmap, self.command)(*filter(None, [self.argument]), **self.options)
 
     def as_program(self):
         words = [self.command, *filter(None, [self.argument])]
@@ -104,6 +103,10 @@ def jobs(network):
     hearing = "decoding, FFT", lambda: floors.decode_and_transform(sound)
     recalling = "reading summaries", lambda: floors.read_bytes(summaries)
     hearing_one = "decoding, FFT", lambda: floors.decode_and_transform(one_card)
+    hearing_gauged = (
+        "decoding, FFT",
+        lambda: floors.decode_and_transform(sound[: network["gauges"] * len(one_card)]),
+    )
     copying = "copying the grid", lambda: floors.copy_grid("grid.nc", "out/copy.nc")
     cold, warm = ({"stations": "stations.csv", "cache": cache} for cache in ("out/cache", "cache"))
     card, filled = str(one_card[0].parent), {"fill": "interpolate,zero", "out": "out/model"}
@@ -114,7 +117,7 @@ def jobs(network):
         Job("estimate", *hearing, None, cold | {"out": "out/series.nc"}),
         Job("estimate, again", *recalling, None, warm | {"out": "out/series.nc"}),
         Job("calibrate", *hearing, None, cold | {"out": "out/calibration.json"}),
-        Job("validate", *hearing, None, cold | {"out": "out/report"}),
+        Job("validate", *hearing_gauged, None, cold | {"out": "out/report"}),
         Job("grid", *copying, "series.nc", {"res": "100m", "out": "out/grid.nc"}),
         Job("crossval", "a PyKrige loop", lambda: floors.pykrige_left_out("series.nc"), "series.nc"),
         Job(
@@ -143,7 +146,7 @@ def jobs(network):
         Job(
             "record", *hearing_one, None, {"follow": card, "once": True, "timezone": "UTC", "out": "out/sent"}
         ),
-        Job("train", *hearing, None, cold | {"out": "out/model"}),
+        Job("train", *hearing_gauged, None, cold | {"out": "out/model"}),
         Job("simulate", "writing noise", lambda: floors.write_noise(sound, out), "out/network", network),
         Job("demo", "writing its 1,440 files", lambda: floors.write_noise(3 * sound, out), "out/demo"),
     ]

@@ -7,6 +7,8 @@ import h5py
 import numpy as np
 from isal import isal_zlib
 
+from rainmap.io.deflate import deflated
+
 
 def is_framed(variable: object) -> bool:
     """Whether `read_frames` can read it: plain float32, shuffled and deflated."""
@@ -54,6 +56,5 @@ def write_frames(variable: h5py.Dataset, first: int, frames: np.ndarray) -> None
     last, chunk, write = b"", b"", variable.id.write_direct_chunk
     for step, frame in enumerate(frames.astype(variable.dtype, copy=False), first):
         if (raw := frame.tobytes()) != last:
-            planes = np.frombuffer(raw, np.uint8).reshape(-1, frame.itemsize).T
-            last, chunk = raw, isal_zlib.compress(np.ascontiguousarray(planes), 1)
+            last, chunk = raw, deflated(frame)
         write((step, 0, 0), chunk)

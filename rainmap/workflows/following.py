@@ -3,7 +3,6 @@
 import logging
 import os
 import sqlite3
-import tempfile
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -23,7 +22,7 @@ from rainmap.io.recordings import AUDIO_SUFFIXES, NO_ZONE, AudioFile, examine_au
 from rainmap.io.station_settings import as_options
 from rainmap.io.summaries import SUFFIX, write_summary
 from rainmap.io.system_clock import SystemClock
-from rainmap.workflows.listening import BadRecording, summary_of
+from rainmap.workflows.listening import BadRecording, listen_to
 
 logger = logging.getLogger(__name__)
 
@@ -159,8 +158,7 @@ class _Follower:
         try:
             if file.problem or file.start_s is None:
                 raise BadRecording(file.problem)
-            with tempfile.TemporaryDirectory() as no_cache:
-                summary = summary_of(file.path, self._front_end, Path(no_cache))
+            summary = listen_to(file.path, self._front_end)
         except BadRecording as error:
             logger.warning("Skipped %s: %s", file.path, as_options(str(error)))
             self._skipped[file.path] = _version(status)

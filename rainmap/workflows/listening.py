@@ -1,6 +1,7 @@
 """From stations' files to the evidence that every later step works on."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, pairwise
 from pathlib import Path
@@ -61,29 +62,38 @@ def summary_of(path: Path, front_end: FrontEnd, cache: Path) -> Summary:
     BadRecording
         If the file is at fault. Any other error, such as a full disk, concerns the whole run.
     """
-    try:
+    with _blaming_the_file():
         if path.suffix.lower() == SUFFIX:
             return read_summary(path, front_end.settings)
         entry = CacheEntry.of(path, front_end.settings, cache)
-        if (summary := entry.load()) is not None:
-            return summary
-        with open_audio(path) as sound:
-            if sound.sample_rate < LOWEST_SAMPLE_RATE:
-                raise RainmapError(
-                    f"Its sample rate of {sound.sample_rate} Hz misses the rain. Record at 16 kHz."
-                )
-            summary = front_end.listen(sound)
-    except StorageError:
-        raise
-    except (RainmapError, OSError) as error:
-        raise BadRecording(str(error)) from error
+    if (summary := entry.load()) is None:
+        entry.store(summary := listen_to(path, front_end))
+    return summary
+
+
+def listen_to(path: Path, front_end: FrontEnd) -> Summary:
+    """Decode and summarise a recording, or raise BadRecording."""
+    with _blaming_the_file(), open_audio(path) as sound:
+        if sound.sample_rate < LOWEST_SAMPLE_RATE:
+            raise RainmapError(
+                f"Its sample rate of {sound.sample_rate} Hz misses the rain. Record at 16 kHz."
+            )
+        summary = front_end.listen(sound)
     if not len(summary):
         raise BadRecording(
             " ".join(sound.notes) or f"It holds under {SHORTEST_S} s of sound. Record for 5 s or more."
         )
-    summary = replace(summary, notes=(*sound.notes, *summary.notes))
-    entry.store(summary)
-    return summary
+    return replace(summary, notes=(*sound.notes, *summary.notes))
+
+
+@contextmanager
+def _blaming_the_file() -> Iterator[None]:
+    try:
+        yield
+    except StorageError:
+        raise
+    except (RainmapError, OSError) as error:
+        raise BadRecording(str(error)) from error
 
 
 def summaries_of(paths: Sequence[Path], front_end: FrontEnd, cache: Path) -> Iterator[Summary | BadRecording]:
