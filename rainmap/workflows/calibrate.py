@@ -46,9 +46,8 @@ def calibrate(
     rows, estimator = read_stations(stations, timezone=timezone), load_model(model)
     if out is not None:
         refuse_overwriting(out, [stations, *(row.gauge for row in rows)])
-    evidence = gather(
-        take_inventory(rows, parse_period_s(start, end)), estimator, cache=cache, workers=workers
-    )
+    inventory = take_inventory(rows, parse_period_s(start, end), workers=workers)
+    evidence = gather(inventory, estimator, cache=cache, workers=workers)
     fitted = calibrate_network(evidence, estimator, method.lower(), workers=workers)
     if not fitted.stations:
         raise RainmapError(

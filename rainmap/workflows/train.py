@@ -98,7 +98,7 @@ def train(
             train_denoiser(rain, other, draft, device=options.device, seed=seed, workers=workers)
             _describe_denoiser_alone(draft, len(rain), len(other), made_by)
             return pd.DataFrame()
-        inventory = take_inventory(read_stations(stations, timezone=timezone))
+        inventory = take_inventory(read_stations(stations, timezone=timezone), workers=workers)
         pairs = pair_with_gauges(inventory, max_distance_m, rng)
         held_out = _held_out_index(pairs, hold_out)
         sounds = [(path, True) for path in rain] + [(path, False) for path in other]

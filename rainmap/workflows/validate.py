@@ -99,6 +99,7 @@ def validate(
             for row, near in zip(rows, beside, strict=True)
         ],
         period_s,
+        workers=workers,
     )
 
     checks: dict[str, Check] = {}
