@@ -1,8 +1,6 @@
 """The `rainmap` program: registers the commands and turns errors into messages."""
 
-import atexit
 import functools
-import gc
 import logging
 import shlex
 import sys
@@ -17,6 +15,7 @@ from rainmap.cli.examples import EXAMPLES
 from rainmap.cli.terminal import NoteHandler, note, progress_bar
 from rainmap.core import progress, provenance
 from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.startup import travel_light
 
 _WITHOUT_DASK = ("grid", "crossval", "plot", "events", "export")
 
@@ -69,12 +68,20 @@ for _name in COMMANDS:
     _register(_with_messages(getattr(import_module(f"rainmap.cli.{_name}"), _name)))
 
 
+def _unused_libraries(words: list[str]) -> list[str]:
+    """xarray would load Dask, and XGBoost scikit-learn. Each takes a third of a short run."""
+    if not words or words[0] not in COMMANDS or {"-h", "--help"} & set(words):
+        return []
+    if words[0] in _WITHOUT_DASK:
+        return [] if any(word.startswith("--scheduler") for word in words) else ["dask"]
+    from importlib.metadata import entry_points
+
+    has_added_methods = any(group.startswith("rainmap.") for group in entry_points().groups)
+    return [] if has_added_methods else ["sklearn"]
+
+
 def main() -> None:
-    atexit.register(
-        gc.freeze
-    )  # A last search of the libraries' objects for garbage is a fifth of a short run.
-    if sys.argv[1:2] and sys.argv[1] in _WITHOUT_DASK and not any("--scheduler" in word for word in sys.argv):
-        sys.modules["dask"] = None  # type: ignore[assignment]  # Else xarray loads it: a third of a short run.
+    travel_light(_unused_libraries(sys.argv[1:]))
     provenance.command_line.set(shlex.join(["rainmap", *sys.argv[1:]]))
     progress.display.set(progress_bar)
     app(prog_name="rainmap")

@@ -49,6 +49,8 @@ def station_figure(check: Check) -> Figure:
     )
     for axes, size in zip(parity_axes, shown, strict=True):
         _parity(axes, check.headline[size].both_known, size)
+    for axes in (*event_axes, total_axes, *parity_axes):
+        axes.locator_params(nbins=5)  # Ticks are most of the drawing time.
     _confusion(confusion_axes, headline.rows(~headline.undecided), interval_s)
     return figure
 

@@ -1,7 +1,5 @@
 """Running independent batches with Dask, in this process, on the local cores or on a cluster."""
 
-import atexit
-import gc
 import os
 import threading
 import warnings
@@ -15,6 +13,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from rainmap.core import startup
 from rainmap.core.errors import RainmapError, UsageError
 
 Job = TypeVar("Job")
@@ -114,7 +113,9 @@ def _here_and_in_processes(count: int) -> Iterator[Callable[..., Future]]:
     # Unlike multiprocessing, loky never runs the caller's script again, so scripts need no main guard.
     # Naming the folder gets new workers after a change of it, so that relative paths keep their meaning.
     env = _ONE_THREAD | {"PWD": str(Path.cwd())}
-    pool = loky.get_reusable_executor(count, env=env, initializer=_start_worker, initargs=(os.getpid(),))
+    pool = loky.get_reusable_executor(
+        count, env=env, initializer=_start_worker, initargs=(os.getpid(), startup.hidden)
+    )
     own: Future | None = None
 
     def submit(*call: Any) -> Future:
@@ -134,8 +135,8 @@ def _here_and_in_processes(count: int) -> Iterator[Callable[..., Future]]:
         ) from error
 
 
-def _start_worker(parent: int) -> None:
-    """It ends as soon as its run does, even a killed one, and with no last search for garbage."""
+def _start_worker(parent: int, unused: list[str]) -> None:
+    """It ends as soon as its run does, even a killed one."""
     import psutil
 
     def follow() -> None:
@@ -144,4 +145,4 @@ def _start_worker(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=follow, daemon=True).start()
-    atexit.register(gc.freeze)
+    startup.travel_light(unused)

@@ -1,12 +1,13 @@
 import shlex
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 import typer
 
 import rainmap
-from rainmap.cli.app import app
+from rainmap.cli.app import _unused_libraries, app
 from rainmap.cli.examples import EXAMPLES
 
 
@@ -47,3 +48,10 @@ def test_the_commands_that_schedule_nothing_run_without_dask(tmp_path):
         run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert run.returncode == 0, run.stderr[-2000:]
         assert "xarray" in run.stderr and "dask.base" not in run.stderr
+
+
+@pytest.mark.parametrize(("groups", "unused"), [((), ["sklearn"]), (["rainmap.estimators"], [])])
+def test_scikit_learn_stays_within_reach_of_an_added_method(monkeypatch, groups, unused):
+    added = metadata.EntryPoints(metadata.EntryPoint("mine", "mine:Model", group) for group in groups)
+    monkeypatch.setattr(metadata, "entry_points", lambda: added)
+    assert _unused_libraries(["estimate", "--stations", "stations.csv"]) == unused
