@@ -78,13 +78,15 @@ def write_station(folder: Path, minutes: int) -> list[Path]:
     return paths
 
 
-def best_ms(run: Callable[[], object], minutes: int, repeats: int = 3) -> float:
-    times = []
-    for _ in range(repeats + 1):
-        started = time.process_time()
-        run()
-        times.append(time.process_time() - started)
-    return 1000 * min(times[1:]) / minutes
+def best_ms(runs: dict[str, tuple[Callable[[], object], int]], rounds: int = 6) -> dict[str, float]:
+    """Each one's least time for each of its minutes. They take turns, so a slow spell of the machine hits all."""
+    best = dict.fromkeys(runs, np.inf)
+    for _ in range(rounds):
+        for name, (run, minutes) in runs.items():
+            started = time.process_time()
+            run()
+            best[name] = min(best[name], 1000 * (time.process_time() - started) / minutes)
+    return best
 
 
 def main(minutes: int = 120) -> None:
@@ -97,11 +99,12 @@ def main(minutes: int = 120) -> None:
             with tempfile.TemporaryDirectory() as cache:
                 rainmap.estimate(table, model=model, cache=cache, workers=1)
 
-        recipe = best_ms(lambda: [four_features(path) for path in paths[:20]], 20)
-        vggish = best_ms(vggish_recipe(paths[:4]), 4)
-        ours = {
-            model: best_ms(partial(estimate, model), minutes) for model in ("default", "hwang", "alkhatib")
-        }
+        ours = best_ms(
+            {"recipe": (lambda: [four_features(path) for path in paths[:20]], 20)}
+            | {"vggish": (vggish_recipe(paths[:4]), 4)}
+            | {model: (partial(estimate, model), minutes) for model in ("default", "hwang", "alkhatib")}
+        )
+        recipe, vggish = ours.pop("recipe"), ours.pop("vggish")
         with open_audio(paths[0]) as sound:
             difference = np.abs(HwangFrontEnd().listen(sound)["features"] / four_features(paths[0]) - 1).max()
     print(

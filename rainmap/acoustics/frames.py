@@ -81,8 +81,9 @@ def _clipped_share(block: np.ndarray, lows: np.ndarray, highs: np.ndarray, ceili
     if high - low < 0.2:
         return 0.0
     top, bottom = min(0.998 * high, 0.99 * ceiling), max(0.998 * low, -0.99 * ceiling)
-    flat, piled = block.reshape(-1), 0
-    for start in (_STRETCH * np.flatnonzero((highs >= top) | (lows <= bottom))).tolist():
-        stretch = flat[start : start + _STRETCH]
-        piled += int(np.count_nonzero(stretch >= top) + np.count_nonzero(stretch <= bottom))
+    reaching = np.flatnonzero((highs >= top) | (lows <= bottom))
+    if not reaching.size:
+        return 0.0
+    between = block.reshape(-1)[reaching[0] * _STRETCH : (reaching[-1] + 1) * _STRETCH]
+    piled = int(np.count_nonzero(between >= top) + np.count_nonzero(between <= bottom))
     return max(0, piled - 4 * block.shape[1]) / block.size
