@@ -14,4 +14,10 @@ def travel_light(unused: Iterable[str]) -> None:
     for name in unused:
         hidden.append(name)
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
-    atexit.register(gc.freeze)
+    atexit.register(_end_quickly)
+
+
+def _end_quickly() -> None:
+    gc.freeze()
+    # An object may now outlive its library, and complain that it cannot free memory that is freed anyway.
+    sys.unraisablehook = lambda _: None

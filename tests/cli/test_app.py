@@ -55,3 +55,19 @@ def test_scikit_learn_stays_within_reach_of_an_added_method(monkeypatch, groups,
     added = metadata.EntryPoints(metadata.EntryPoint("mine", "mine:Model", group) for group in groups)
     monkeypatch.setattr(metadata, "entry_points", lambda: added)
     assert _unused_libraries(["estimate", "--stations", "stations.csv"]) == unused
+
+
+def test_an_object_that_outlives_its_library_ends_in_silence():
+    code = """
+from rainmap.core.startup import travel_light
+import sys, types
+travel_light([])
+class Late:
+    def __del__(self):
+        raise AttributeError
+module = sys.modules["library"] = types.ModuleType("library")
+module.kept, module.itself = Late(), module
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr == ""
+    )
