@@ -8,12 +8,12 @@ from functools import lru_cache
 
 import numpy as np
 import xarray as xr
-from pyproj import CRS, Transformer
+from pyproj import CRS
 from pyproj.exceptions import CRSError
 
 from rainmap.core.errors import RainmapError
 from rainmap.core.lattice import Lattice
-from rainmap.core.projection import local_crs
+from rainmap.core.projection import local_crs, project
 from rainmap.io.series_input import LAT_NAMES, LON_NAMES
 
 logger = logging.getLogger(__name__)
@@ -210,5 +210,4 @@ def _utm_that_fits(
     if not np.isfinite(lons + lats).all():
         return None
     crs = local_crs(lons, lats)
-    placed = Transformer.from_crs(4326, crs, always_xy=True).transform(lons, lats)
-    return crs if np.allclose(placed, [east, north], rtol=0, atol=5) else None
+    return crs if np.allclose(project(lons, lats, crs).T, [east, north], rtol=0, atol=5) else None

@@ -1,9 +1,11 @@
 """The demo's picture."""
 
 import numpy as np
-import pyproj
 import xarray as xr
 from matplotlib.figure import Figure
+from pyproj import CRS
+
+from rainmap.core.projection import project
 
 _SHOWN_MIN = 5
 
@@ -16,8 +18,7 @@ def map_beside_truth(field: xr.Dataset, truth: xr.Dataset, series: xr.Dataset) -
     shown = truth["time"][last + 1 - _SHOWN_MIN : last + 1]
     maps = [grid["rainfall_rate"].sel(time=shown).mean("time") for grid in (field, truth)]
     low, high = min(float(t.min()) for t in maps), max(float(t.max()) for t in maps)
-    to_grid = pyproj.Transformer.from_crs(4326, field["crs"].attrs["crs_wkt"], always_xy=True)
-    x_m, y_m = to_grid.transform(series["lon"].values, series["lat"].values)
+    x_m, y_m = project(series["lon"].values, series["lat"].values, CRS(field["crs"].attrs["crs_wkt"])).T
     west, south = float(field["x"][0]), float(field["y"][0])
     gauged = series["instrument"].values != "microphone"
 

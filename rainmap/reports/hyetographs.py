@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from rainmap.core.runs import true_runs
 from rainmap.io.series import is_calibrated
 
 _MAX_BARS = 600
@@ -44,7 +45,7 @@ def draw_hyetograph(axes: Axes, bounds: np.ndarray, rate: np.ndarray) -> None:
     edges, heights = _bars(bounds, rate)
     axes.fill_between(*_outline(edges, heights), color=_RAIN, linewidth=0.6)
     if (unknown := np.isnan(heights)).any():
-        turns = edges[np.flatnonzero(np.diff(unknown, prepend=False, append=False))].reshape(-1, 2)
+        turns = edges[true_runs(unknown)]
         spans = [(start, end - start) for start, end in turns]
         axes.broken_barh(
             spans, (0, 1), color=_UNKNOWN, linewidth=0, transform=axes.get_xaxis_transform(), zorder=0

@@ -9,6 +9,7 @@ import pandas as pd
 
 from rainmap.core.units import DAY_S, HOUR_S, format_duration
 from rainmap.io.folders import site_folder
+from rainmap.series.stretches import Stretches
 
 _MINUTE = "%Y-%m-%d %H:%M"
 
@@ -72,14 +73,13 @@ def _recorder(files: pd.DataFrame) -> dict[str, Any]:
     start = start.sort_values()
     length_s = timed["duration_s"][start.index].to_numpy(float)
     since_s = (start - start.iloc[0]).dt.total_seconds().to_numpy()
-    reached_s = np.maximum.accumulate(since_s + length_s)
-    gaps_s = since_s[1:] - reached_s[:-1]
-    end = start.iloc[0] + pd.Timedelta(seconds=reached_s[-1])
+    heard = Stretches.of(since_s, since_s + length_s)
+    end = start.iloc[0] + pd.Timedelta(seconds=heard.end_s[-1])
     return row | {
         "start (UTC)": f"{start.iloc[0]:{_MINUTE}}{mark}",
         "end": f"{end:{_MINUTE}}{mark}",
         "listens": _schedule(since_s, length_s),
-        "longest gap": _roughly(gaps_s.max(initial=0)),
+        "longest gap": _roughly(heard.gaps_s.max(initial=0)),
         "time from": _usual(timed["time_source"]),
         "gain": _usual(timed["gain"]),
     }

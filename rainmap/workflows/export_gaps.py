@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rainmap.core.errors import RainmapError, UsageError
+from rainmap.core.runs import true_runs
 from rainmap.core.units import format_duration, parse_duration_s
 from rainmap.io.exports.clock import Clock
 from rainmap.io.exports.job import Format, Job
@@ -82,7 +83,7 @@ def gap_error(
 
     clock = job.clock
     steps = slice(clock.first_step, clock.first_step + clock.n_steps)
-    gap, whole = _runs(filler.is_missing[steps])[0], _runs(~filler.is_missing[steps])
+    gap, whole = true_runs(filler.is_missing[steps])[0], true_runs(~filler.is_missing[steps])
     depths = np.diff(np.append(0, np.cumsum(heaviest_mm[steps], dtype=float))[whole], axis=1)
     period = "Choose another period with --start and --end"
     if depths.max(initial=0) > 0:
@@ -103,8 +104,3 @@ def gap_error(
         f"{period}, or use {', '.join(options[:-1])} or {options[-1]}."
         + (" --keep-gaps leaves them empty." if job.format.gaps != "never" else "")
     )
-
-
-def _runs(holds: np.ndarray) -> np.ndarray:
-    """(run, 2): where each stretch of True starts and stops."""
-    return np.flatnonzero(np.diff(holds, prepend=False, append=False)).reshape(-1, 2)

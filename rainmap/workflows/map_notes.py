@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rainmap.core.runs import true_runs
 from rainmap.core.time import format_instant
 from rainmap.spatial.fit import MapFit
 from rainmap.spatial.instruments import Instruments
@@ -79,7 +80,7 @@ def _report_faults(inputs: MapInputs, instruments: Instruments, tally: Tally) ->
 def _warn_of_weak_input(inputs: MapInputs, tally: Tally, attrs: dict[str, Any]) -> None:
     count = tally.station_count
     if none := int((count == 0).sum()):
-        ends = np.flatnonzero(np.diff(count == 0, prepend=False, append=False)).reshape(-1, 2)
+        ends = true_runs(count == 0)
         start_s, end_s = inputs.period_edges_s[ends[np.diff(ends).argmax()]]
         logger.warning(
             "No station reported at %s steps, %s %s to %s. They are missing, not dry.",
