@@ -35,8 +35,6 @@ class PackedRecordings(Sequence[Recording]):
 
 
 def packed(recordings: Sequence[Recording]) -> PackedRecordings:
-    if isinstance(recordings, PackedRecordings):
-        return recordings
     settings = list(map(attrgetter(*_SHARED), recordings))
     shared = {values: dict(zip(_SHARED, values, strict=True)) for values in set(settings)}
     return PackedRecordings(

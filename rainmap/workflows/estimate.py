@@ -17,7 +17,7 @@ from rainmap.core.stations import Station
 from rainmap.core.time import format_instant, parse_period_s
 from rainmap.core.units import fitting_interval_s, format_duration, parse_interval_s
 from rainmap.io.cache import cache_folder
-from rainmap.io.packed_recordings import PackedRecordings, packed
+from rainmap.io.packed_recordings import PackedRecordings
 from rainmap.io.series import check_series_path, write_series
 from rainmap.io.stations import read_stations
 from rainmap.models.store import load_model
@@ -139,7 +139,7 @@ def _edges_s(
 ) -> np.ndarray:
     spans: list[tuple[float, str]] = []
     for files, gauge, station in zip(inventory.recordings, inventory.gauges, inventory.stations, strict=True):
-        if found := _without_excluded_spells(packed(files), station):
+        if found := _without_excluded_spells(files, station):
             last = found[np.argmax(found.start_s + found.duration_s)]
             ends_s = np.array([found[0].start_s, last.start_s + last.duration_s - 0.5])
             if station.name in calibrations:
@@ -177,7 +177,7 @@ def _without_excluded_spells(found: PackedRecordings, station: Station) -> Packe
 def _advise_on_interval(inventory: Inventory, interval_s: int) -> None:
     """Name the interval that fits, if the recorders' schedule leaves most intervals without sound."""
     sparse: dict[str, float] = {}
-    for station, found in zip(inventory.stations, map(packed, inventory.recordings), strict=True):
+    for station, found in zip(inventory.stations, inventory.recordings, strict=True):
         if len(found) > 2:
             period_s = float(np.median(np.diff(found.start_s)))
             length_s = float(np.median(found.duration_s))

@@ -13,7 +13,7 @@ from rainmap.core.buckets import BucketPath
 from rainmap.core.errors import RainmapError
 from rainmap.core.files import PathLike
 from rainmap.core.progress import progress
-from rainmap.core.stations import FileReport, GaugeRecord, Recording, Station
+from rainmap.core.stations import FileReport, GaugeRecord, Station
 from rainmap.core.wording import counted, some_of
 from rainmap.io.cache import cache_folder
 from rainmap.io.gauges import read_gauge
@@ -45,7 +45,7 @@ class Inventory:
     """The stations' files, timed but not yet listened to."""
 
     stations: Sequence[Station]
-    recordings: list[Sequence[Recording]]
+    recordings: list[PackedRecordings]
     gauges: list[GaugeRecord | None]
     reports: list[FileReport]
 
@@ -150,11 +150,9 @@ def gather(
                 station.sensor,
                 model.info.sensor,
             )
-        rates, learnt = (
-            {r.sample_rate for r in inventory.recordings[index]} - {0},
-            model.info.parameters.get("sample_rates"),
-        )
-        if rates and learnt and not min(learnt) <= min(rates) <= max(learnt):
+        learnt = model.info.parameters.get("sample_rates", ())
+        rates = learnt and {recording.sample_rate for recording in inventory.recordings[index]} - {0}
+        if rates and not min(learnt) <= min(rates) <= max(learnt):
             logger.warning(
                 "%s records at %s Hz, and the model learnt from %s Hz. Only a calibration makes up for that.",
                 station.place,

@@ -14,6 +14,7 @@ from rainmap.core.time import format_instant
 from rainmap.core.units import parse_duration_s, parse_length_m
 from rainmap.core.wording import counted
 from rainmap.io.cache import cache_folder
+from rainmap.io.packed_recordings import packed
 from rainmap.io.recordings import list_audio_files
 from rainmap.io.stations import read_stations
 from rainmap.models.estimator import ModelInfo
@@ -110,7 +111,7 @@ def train(
             pairs, sounds, trainer.front_end_at, cache=cache_folder(cache), workers=workers
         )
         report_files(
-            replace(inventory, recordings=[p.recordings for p in pairs]), inventory.reports + reports
+            replace(inventory, recordings=[packed(p.recordings) for p in pairs]), inventory.reports + reports
         )
         if split == "paper":
             parts = split_as_published(examples, trainer, rng)
