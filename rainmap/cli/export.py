@@ -5,15 +5,13 @@ import typer
 
 NameColumn = Annotated[
     str | None,
-    typer.Option(
-        metavar="NAMECOLUMN", help="The catchments' column of names. [default: name, id or the like]"
-    ),
+    typer.Option(metavar="NAME", help="The catchments' column of names. [default: name, id or the like]"),
 ]
 Layer = Annotated[
-    str | None, typer.Option(metavar="LAYER", help="The catchments' layer, in a file with several.")
+    str | None, typer.Option(metavar="NAME", help="The catchments' layer, in a file with several.")
 ]
 GridCrs = Annotated[
-    str | None, typer.Option(metavar="GRIDCRS", help="The grid's own CRS, if its file states none.")
+    str | None, typer.Option(metavar="CRS", help="The grid's own CRS, if its file states none.")
 ]
 
 
@@ -66,7 +64,7 @@ def export(
     fill: Annotated[
         str,
         typer.Option(
-            metavar="FILL",
+            metavar="HOW",
             help="Fill unknown rain: interpolate, zero or interpolate,zero. [default: stop at it]",
             show_default=False,
         ),

@@ -66,7 +66,7 @@ def inspect(
         str | None, typer.Option(metavar="SECONDS", help="Added to the recorder's clock.")
     ] = None,
     exclude: Annotated[
-        str | None, typer.Option(metavar="EXCLUDE", help="Periods to ignore, such as 2024-01-10/2024-01-12.")
+        str | None, typer.Option(metavar="PERIODS", help="Periods to ignore, such as 2024-01-10/2024-01-12.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a list with one object per file.")] = False,
 ) -> None:

@@ -46,7 +46,8 @@ def written_whole(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
         else:
             draft.replace(target)
         if durable:
-            sync_to_disk([*[target] * target.is_dir(), *(named.parent for named in (target, *new_folders))])
+            holders = [named.parent for named in (target, *new_folders)]
+            sync_to_disk([target, *holders] if target.is_dir() else holders)
     except OSError as error:
         raise RainmapError(
             f"Cannot write {path}: {error.strerror or error}. "

@@ -107,12 +107,8 @@ class _Job:
 
 def _fit(job: _Job) -> StationCalibration:
     """Recorders are set up alike, so one without a gauge may share the wrong zone that a gauge showed in another."""
-    slots, model, references, rotation = (
-        job.slots,
-        load_model(job.model),
-        job.references,
-        job.method == "rotation",
-    )
+    slots, references = job.slots, job.references
+    model, rotation = load_model(job.model), job.method == "rotation"
     if not job.zone_errors_s or not references or references[0].on_site:
         return fit_station(slots, model, references, rotation=rotation)
     alone = model_alone(slots, model)
